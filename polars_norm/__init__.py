@@ -1,0 +1,47 @@
+"""Exact, fast normalization for Polars. Importing this package registers the `.norm` namespace.
+
+>>> pl.DataFrame({"x": [1, 3]}).norm.zscore()["x"].to_list()
+[-1.0, 1.0]
+"""
+
+import polars as pl
+
+from polars_norm._fitting.fitted import Fitted
+from polars_norm._methods import (
+    BoxCox,
+    MaxAbs,
+    Method,
+    MinMax,
+    Quantile,
+    Robust,
+    Winsorize,
+    YeoJohnson,
+    ZScore,
+)
+from polars_norm._namespaces.column import ExprNorm, SeriesNorm
+from polars_norm._namespaces.frame import FrameNorm
+from polars_norm._namespaces.functions import merge, norm, unscale_coefficients
+
+pl.api.register_dataframe_namespace("norm")(FrameNorm)
+pl.api.register_lazyframe_namespace("norm")(FrameNorm)
+pl.api.register_expr_namespace("norm")(ExprNorm)
+pl.api.register_series_namespace("norm")(SeriesNorm)
+
+__all__ = [
+    "BoxCox",
+    "ExprNorm",
+    "Fitted",
+    "FrameNorm",
+    "MaxAbs",
+    "Method",
+    "MinMax",
+    "Quantile",
+    "Robust",
+    "SeriesNorm",
+    "Winsorize",
+    "YeoJohnson",
+    "ZScore",
+    "merge",
+    "norm",
+    "unscale_coefficients",
+]

@@ -1,0 +1,1 @@
+"""Fits: taking them, storing them, applying them and combining them."""

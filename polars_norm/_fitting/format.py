@@ -1,0 +1,179 @@
+"""The parameter frame: writing a fit as one, and reading one that can be trusted."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import polars as pl
+
+from polars_norm._fitting.model import Model, Step
+from polars_norm._fitting.schema import (
+    FIELDS,
+    NUMBERS,
+    VERSION,
+    conform,
+    refusal,
+    stored_name,
+    text_length,
+)
+from polars_norm._methods import METHODS, Method
+from polars_norm._numerics import np
+from polars_norm._scopes.blocks import from_block, to_block
+from polars_norm._scopes.columns import col, frame_of
+
+
+def write(model: Model) -> pl.DataFrame:
+    """Return the fit with a row per group, column and step, in that order."""
+    steps, groups = model.steps, model.groups
+    place = {name: i for i, name in enumerate(model.columns)}
+    names = [name for step in steps for name in step.columns]
+    owner = np.repeat(np.arange(len(steps)), [len(step.columns) for step in steps])
+    position = np.array([place[name] for name in names])
+    order = np.lexsort((np.array([step.index for step in steps])[owner], position))
+    group, cell = np.nonzero(np.vstack([step.listed for step in steps])[order].T)
+    cell = order[cell]
+    flat = cell * steps[0].listed.shape[1] + group
+
+    by_cell, by_step = pl.Series(cell, dtype=pl.UInt32), pl.Series(owner[cell], dtype=pl.UInt32)
+    keys = json.dumps({s.name: type(s.dtype).__name__ for s in groups}, ensure_ascii=False)
+    fields = {
+        "column": pl.Series(names, dtype=pl.String).gather(by_cell),
+        "method": pl.Series([step.method.name for step in steps]).gather(by_step),
+        "step": pl.Series([step.index for step in steps]).gather(by_step),
+        "position": pl.Series(position[cell]),
+        "dtype": pl.Series([dtype for step in steps for dtype in step.dtypes]).gather(by_cell),
+        "options": pl.Series([_options(step.method) for step in steps]).gather(by_step),
+        "keys": pl.Series([keys]).new_from_index(0, cell.size),
+        "version": pl.Series([VERSION]).new_from_index(0, cell.size),
+    }
+    used = [name for name in NUMBERS if any(name in step.fit for step in steps)]
+    block = np.array([np.vstack([step.values(name) for step in steps]).take(flat) for name in used])
+    fields |= zip(used, from_block(block, used, nan_to_null=True), strict=True)
+    if any("knots" in step.fit for step in steps):
+        fields["knots"] = pl.concat([_knots(step) for step in steps]).gather(flat)
+    key_columns = [s[group].alias(stored_name(s.name)) for s in groups]
+    fields["text_length"] = text_length(fields["column"], key_columns)
+    blank = pl.Series(dtype=pl.Float64).clear(cell.size)
+    ordered = [*FIELDS, *fields.keys() - FIELDS.keys()]
+    return frame_of(key_columns + [fields.get(name, blank).alias(name) for name in ordered])
+
+
+def _options(method: Method) -> str:
+    return json.dumps(method.options, ensure_ascii=False)
+
+
+def _knots(step: Step) -> pl.Series:
+    blank = pl.Series(dtype=pl.List(pl.Float64)).clear(step.known.size)
+    known = pl.Series(step.known.ravel())
+    return step.fit["knots"].zip_with(known, blank) if "knots" in step.fit else blank
+
+
+def read(params: pl.DataFrame) -> Model:
+    """Return the fit that a parameter frame holds, or raise with the reason not to trust it."""
+    fields, keys = conform(params)
+    if not params.height:
+        return Model(frame_of(keys), [], [])
+    kinds = [fields[name] for name in ("step", "method", "options")]
+    (column, first_of_column), (kind, first_of_kind), (group, first_of_group) = _numbered(
+        [fields["column"]], kinds, keys
+    )
+    names = fields["column"].gather(first_of_column).to_list()
+    index = fields["step"].to_numpy()
+    _check_steps(fields, column * first_of_group.size + group, index)
+
+    numbers = dict(zip(NUMBERS, to_block([fields[name] for name in NUMBERS]), strict=True))
+    steps = []
+    for k, first in enumerate(first_of_kind.tolist()):
+        rows = np.flatnonzero(kind == k)
+        present = np.bincount(column[rows], minlength=len(names)) > 0
+        table = np.full((present.sum(), first_of_group.size), -1)
+        table[(present.cumsum() - 1)[column[rows]], group[rows]] = rows
+        listed, method = table >= 0, _method(fields["method"][first], fields["options"][first])
+        fit = {name: x.take(table) for name, x in numbers.items()}
+        if "knots" in method.needs:
+            fit["knots"] = _read_knots(fields, table, method)
+        columns = [name for name, here in zip(names, present.tolist(), strict=True) if here]
+        dtypes = fields["dtype"].gather(table.max(axis=1)).to_list()
+        known = _known(method, columns, fit, listed)
+        steps.append(Step(method, int(index[first]), columns, dtypes, fit, listed, known))
+
+    # Fits that were concatenated repeat positions, and then the order of the rows decides.
+    positions = fields["position"].gather(first_of_column).to_list()
+    if len(set(positions) - {None}) == len(names):
+        names = [name for _, name in sorted(zip(positions, names, strict=True))]
+    return Model(frame_of([key[first_of_group] for key in keys]), names, steps)
+
+
+def _numbered(*sets: list[pl.Series]) -> list[tuple[Any, Any]]:
+    """For each set of columns, number its distinct rows, and find the first row of each."""
+    named = [[s.alias(f"{i}:{j}") for j, s in enumerate(part)] for i, part in enumerate(sets)]
+    frame = frame_of([s for part in named for s in part]).with_row_index("row")
+    first = pl.col("row").first()
+    firsts = frame.with_columns(
+        (first.over([col(s.name) for s in part]) if part else first).alias(str(i))
+        for i, part in enumerate(named)
+    )
+    numbered = []
+    for i in range(len(sets)):
+        row = firsts[str(i)].to_numpy()
+        is_first = row == np.arange(row.size)
+        numbered.append(((is_first.cumsum() - 1)[row], np.flatnonzero(is_first)))
+    return numbered
+
+
+def _check_steps(fields: dict[str, pl.Series], chain: Any, index: Any) -> None:
+    """Check that the steps of each group and column count up from 0, once each."""
+    length = np.bincount(chain)
+    start = (length.cumsum() - length)[chain]
+    stray = (index < 0) | (index >= length[chain])
+    if stray.any():
+        name = fields["column"][int(stray.argmax())]
+        raise refusal(f"there is a gap in the steps of column `{name}`", "keep all of its rows")
+    repeated = np.bincount(start + index)[start + index] > 1
+    if repeated.any():
+        raise refusal(
+            f"it has duplicate rows for column `{fields['column'][int(repeated.argmax())]}`",
+            "keep one row per group, column and step, or combine fits with `pn.merge`",
+        )
+
+
+def _method(name: str, options: str) -> Method:
+    if name not in METHODS:
+        raise refusal(
+            f"it has the unknown method `{name}`", f"expected one of {', '.join(METHODS)}"
+        )
+    try:
+        return METHODS[name](**json.loads(options))
+    except (TypeError, ValueError) as error:
+        raise refusal(f"the options of `{name}` are damaged ({error})") from None
+
+
+def _read_knots(fields: dict[str, pl.Series], table: Any, method: Method) -> pl.Series:
+    if "knots" not in fields:
+        raise refusal(f"the field `knots`, which `{method.name}` needs, is missing")
+    knots = fields["knots"].gather(table.ravel().clip(0))
+    values = pl.element()
+    ascending = values.is_finite().fill_null(False) & (values >= values.shift()).fill_null(True)
+    if not knots.list.agg(ascending.all()).all():
+        raise refusal("the `knots` are not finite and in ascending order")
+    return knots
+
+
+def _known(method: Method, columns: list[str], fit: dict[str, Any], listed: Any) -> Any:
+    """Return where there are parameters, and check them."""
+
+    def check(fault: Any, cause: str) -> None:
+        if fault.any():
+            raise refusal(f"{cause} for column `{columns[fault.any(axis=1).argmax()]}`")
+
+    known = listed & (fit["n"] != 0)
+    for name in method.needs:
+        if name == "knots":
+            empty = fit[name].list.len().fill_null(0).to_numpy().reshape(known.shape) == 0
+            check(known & empty, "the `knots` are missing")
+        else:
+            check(known & ~np.isfinite(fit[name]), f"the `{name}` is missing or not finite")
+    check(known & (fit["scale"] <= 0), "the `scale` is zero or below")
+    check(known & (fit["min"] > fit["max"]), "the `min` is above the `max`")
+    return known

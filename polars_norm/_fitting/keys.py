@@ -1,0 +1,163 @@
+"""Matching the keys of new data to fitted groups, by value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from polars_norm._scopes.columns import Schema, check_present, col, frame_of, unused_prefix
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
+def number_rows(
+    data: pl.LazyFrame, schema: Schema, groups: pl.DataFrame, name: str
+) -> pl.LazyFrame:
+    """Add a column with the number of each row's group, which is null for an unseen one."""
+    sides, table = [], [pl.int_range(groups.height, dtype=pl.UInt32, eager=True).alias(name)]
+    possible = pl.repeat(True, groups.height, eager=True)
+    for i, fitted in enumerate(groups):
+        check_present(fitted.name, schema, "key column")
+        side, converted = _reconcile(fitted, schema[fitted.name])
+        possible &= converted.alias("key").is_null() == fitted.alias("key").is_null()
+        sides.append(side.alias(f"{name}key{i}"))
+        table.append(converted.alias(f"{name}key{i}"))
+    keys = [key.name for key in table[1:]]
+    table_of_groups = frame_of(table).filter(possible).lazy()
+    return (
+        data.with_columns(sides)
+        .join(table_of_groups, on=keys, how="left", nulls_equal=True, maintain_order="left")
+        .drop(keys)
+    )
+
+
+def group_numbers(frame: pl.DataFrame, schema: Schema, groups: pl.DataFrame) -> pl.Series:
+    name = unused_prefix(schema)
+    numbered = number_rows(frame.lazy(), schema, groups, name)
+    return numbered.select(name).collect(engine="streaming").to_series()
+
+
+def _numbered_names(keys: Iterable[pl.Series]) -> pl.DataFrame:
+    return frame_of(key.alias(str(i)) for i, key in enumerate(keys))
+
+
+def sort_order(groups: pl.DataFrame) -> Any:
+    keys = _numbered_names(groups)
+    return keys.select(pl.arg_sort_by(keys.columns, nulls_last=True)).to_series().to_numpy()
+
+
+def distinct(keys: list[pl.Series]) -> pl.DataFrame:
+    """Return the groups that these keys form, sorted."""
+    groups = _numbered_names(keys).unique().sort(pl.all(), nulls_last=True)
+    return frame_of(group.alias(key.name) for group, key in zip(groups, keys, strict=True))
+
+
+def joined(a: pl.Series, b: pl.Series) -> pl.Series:
+    """Return the keys of two fits end to end, in a dtype that holds them all."""
+    if a.dtype != b.dtype and is_text(a.dtype) and is_text(b.dtype):
+        return pl.concat([a.cast(pl.String), b.cast(pl.String)])
+    wider = [pl.Int64(), pl.Int128()] if a.dtype.is_integer() and b.dtype.is_integer() else []
+    # Text may be dates that were read back, and keys that are all null have no dtype to speak of.
+    own = sorted((a, b), key=lambda s: (s.null_count() == s.len(), is_text(s.dtype)))
+    for dtype in [s.dtype for s in own] + wider:
+        both = pl.concat([convert(a, dtype), convert(b, dtype)])
+        if both.null_count() == a.null_count() + b.null_count():
+            return both
+    raise _mismatch(a, b.dtype)
+
+
+def _mismatch(keys: pl.Series, dtype: pl.DataType) -> TypeError:
+    return TypeError(
+        f"key `{keys.name}` is {keys.dtype} in the parameters and {dtype} in what they meet, and "
+        "these cannot be matched exactly; cast one to the other's dtype"
+    )
+
+
+def _reconcile(fitted: pl.Series, dtype: pl.DataType) -> tuple[pl.Expr, pl.Series]:
+    """Return the data's key and the fitted keys in one dtype.
+
+    The fitted keys, being few, are the ones converted. A key that the data's dtype cannot hold
+    matches no row, and becomes null.
+    """
+    key, source = col(fitted.name), fitted.dtype
+    if source == dtype:
+        return key, fitted
+    if dtype == pl.Null:
+        return key.cast(source), fitted
+    if is_text(source) and is_text(dtype):
+        return key, fitted.cast(pl.String).cast(dtype, strict=False)
+    if is_text(dtype) and source.is_temporal():
+        parsed = _parse(key, source)
+        return parsed, convert(fitted, _finest(source))
+    return key, convert(fitted, dtype)
+
+
+def convert(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Return the keys in another dtype, with null for those that it cannot hold."""
+    source = keys.dtype
+    if source == dtype:
+        return keys
+    if keys.null_count() == keys.len():
+        return pl.Series(keys.name, dtype=dtype).clear(keys.len())
+    if is_text(source) and (dtype.is_temporal() or dtype.is_decimal()):
+        try:
+            return convert(pl.select(_parse(pl.lit(keys), dtype)).to_series(), dtype)
+        except pl.exceptions.PolarsError:
+            raise _mismatch(keys, dtype) from None
+    if _family(source) != _family(dtype) or _family(source) is None:
+        raise _mismatch(keys, dtype)
+    plain = keys.alias("key")  # many methods of a Series would expand a name such as `^a.*$`
+    converted = plain.cast(dtype, strict=False)
+    same = converted.cast(source, strict=False).eq_missing(plain)
+    if source.is_float() and dtype.is_float():
+        # The Float32 nearest to 0.1 is another number than the Float64, though it prints alike.
+        printed = [s.cast(pl.String).cast(pl.Float64) for s in (plain, converted)]
+        same &= printed[0].eq_missing(printed[1])
+    if (source.is_float() or dtype.is_float()) and not same.all():
+        raise _mismatch(keys, dtype)
+    return pl.select(pl.when(same).then(converted)).to_series().alias(keys.name)
+
+
+def _family(dtype: pl.DataType) -> str | None:
+    """Name the dtypes among which values can be compared."""
+    if dtype.is_numeric():
+        return "number"
+    if isinstance(dtype, pl.Date | pl.Datetime):
+        return "instant" if getattr(dtype, "time_zone", None) else "local time"
+    return "duration" if isinstance(dtype, pl.Duration) else None
+
+
+def _finest(dtype: pl.DataType) -> pl.DataType:
+    """Return the dtype that text is parsed to, so that no digit is dropped on the way."""
+    if isinstance(dtype, pl.Datetime):
+        return pl.Datetime("ns" if dtype.time_unit == "ns" else "us", dtype.time_zone)
+    return dtype
+
+
+def _parse(text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    text, dtype = text.cast(pl.String), _finest(dtype)
+    if isinstance(dtype, pl.Datetime):
+        return text.str.to_datetime(time_unit=dtype.time_unit, time_zone=dtype.time_zone)
+    if isinstance(dtype, pl.Date):
+        return text.str.to_date("%F")
+    return text.str.to_time() if isinstance(dtype, pl.Time) else text.cast(dtype)
+
+
+def describe(by: list[str], schema: Schema) -> pl.Expr:
+    """Return each row's key as text, such as `site='a', year=2020`."""
+    parts = []
+    for name in by:
+        dtype, key = schema[name], col(name)
+        if dtype.is_nested():
+            text = pl.struct(key=key).struct.json_encode()
+        elif isinstance(dtype, pl.Duration):
+            text = key.dt.to_string("polars")
+        else:
+            text = key.bin.encode("hex") if dtype == pl.Binary else key.cast(pl.String)
+        text = "'" + text + "'" if is_text(dtype) else text
+        parts.append(pl.lit(f"{name}=") + text.fill_null("null"))
+    return pl.concat_str(parts, separator=", ")

@@ -1,0 +1,92 @@
+"""Affine chains composed into one step, and what can be done with that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from polars_norm._fitting.model import Model
+from polars_norm._methods import Affine, options
+from polars_norm._numerics import np
+from polars_norm._scopes.blocks import from_block
+from polars_norm._scopes.columns import beside_keys, frame_of
+
+
+def compose(model: Model, column: str) -> tuple[Any, Any, Any, Any]:
+    """Return the origin, center, scale and offset of a column's chain, NaN where there are none."""
+    usable = model.coverage(column)[1]
+    blank = np.where(usable, 0.0, np.nan)
+    origin, center, scale, offset = blank, blank, blank + 1, blank
+    for s, row in model.cells[column]:
+        step = model.steps[s]
+        if not isinstance(step.method, Affine) or step.method.clip:
+            raise ValueError(
+                f"column `{column}` goes through {step.method!r}, and `{step.method.name}` here is "
+                "not a shift and a division alone; use `transform`, or fit without that step"
+            )
+        p = {name: step.fit[name][row] for name in Affine.needs}
+        if step.index == 0:
+            after = p["origin"], p["center"], p["scale"], p["offset"]
+        else:
+            shift = (p["origin"] - offset) + p["center"]
+            after = origin, center + scale * shift, scale * p["scale"], p["offset"]
+        before = origin, center, scale, offset
+        origin, center, scale, offset = np.where(step.known[row] & usable, after, before)
+    return origin, center, scale, offset
+
+
+def wide(model: Model) -> pl.DataFrame:
+    fields = {}
+    for name in model.columns:
+        origin, center, scale, offset = compose(model, name)
+        fields |= {f"{name}_center": center, f"{name}_scale": scale, f"{name}_offset": offset}
+        if np.nan_to_num(origin).any():
+            fields[f"{name}_origin"] = origin
+    for name in fields.keys() & model.groups.columns:
+        raise ValueError(f"the key `{name}` has the name of a parameter; rename it and fit again")
+    block = np.array(list(fields.values()), ndmin=2)
+    return frame_of([*model.groups, *from_block(block, list(fields), nan_to_null=True)])
+
+
+def unscale(
+    model: Model, coefficients: Mapping[str, float], intercept: float, target: str | None
+) -> pl.DataFrame:
+    if not isinstance(coefficients, Mapping):
+        raise TypeError(
+            "`coefficients` must map each feature's name to its weight, as "
+            f"`dict(zip(features, weights))` does, got {type(coefficients).__name__}"
+        )
+    if "intercept" in coefficients:
+        raise ValueError("`intercept` is not a feature; pass it as `intercept=`")
+    if not model.columns or (target is not None and target not in model.cells):
+        raise ValueError(
+            f"`target` must be one of the fitted columns {model.columns}, got {target!r}; "
+            "leave it out if the target was not scaled"
+        )
+    estimates = np.empty((len(coefficients) + 1, max(model.groups.height, 1)))
+    estimates[0] = options.real("intercept", intercept)
+    for i, (name, value) in enumerate(coefficients.items(), 1):
+        estimates[i] = weight = options.real(f"coefficients[{name!r}]", value)
+        if name in model.cells:
+            origin, center, scale, offset = compose(model, name)
+            estimates[i] /= scale
+            estimates[0] += weight * (offset - (origin + center) / scale)
+    if target is not None:
+        origin, center, scale, offset = compose(model, target)
+        estimates[0] -= offset
+        estimates *= scale
+        estimates[0] += origin + center
+    return by_term(model.groups, ["intercept", *coefficients], {"estimate": estimates})
+
+
+def by_term(groups: pl.DataFrame, terms: Sequence[str], fields: dict[str, Any]) -> pl.DataFrame:
+    """Return arrays that have a row per term and a column per group as a row per group and term."""
+    count = next(iter(fields.values())).shape[1]
+    columns = [
+        pl.Series("term", terms, pl.String).gather(np.tile(np.arange(len(terms)), count)),
+        *(pl.Series(name, x.T.ravel(), nan_to_null=True) for name, x in fields.items()),
+    ]
+    keys = [key[np.repeat(np.arange(count), len(terms))] for key in groups]
+    return beside_keys(keys, columns)

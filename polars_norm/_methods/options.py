@@ -1,0 +1,63 @@
+"""Checks of options. Each returns the value in a plain form that JSON can hold."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"`{name}` must be a whole number, got {value!r}")
+    if int(value) < least:
+        raise ValueError(f"`{name}` must be at least {least}, got {value!r}")
+    return int(value)
+
+
+def real(name: str, value: Any, least: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"`{name}` must be a number, got {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"`{name}` must be finite, got {value!r}")
+    if float(value) < least:
+        raise ValueError(f"`{name}` must be at least {least:g}, got {value!r}")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"`{name}` must be True or False, got {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, *allowed: Any) -> Any:
+    if not isinstance(value, str | Real) or value not in allowed:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, allowed))}, got {value!r}")
+    return value
+
+
+def interval(name: str, value: Any) -> tuple[float, float]:
+    try:
+        first, second = value
+    except (TypeError, ValueError):
+        raise TypeError(f"`{name}` must be a pair (a, b), got {value!r}") from None
+    a, b = real(name, first), real(name, second)
+    if not 0 < b - a < math.inf:
+        raise ValueError(f"`{name}` must be (a, b) with a < b, got {value!r}")
+    return a, b
+
+
+def levels(name: str, value: Any) -> tuple[float, float]:
+    low, high = interval(name, value)
+    if low < 0 or high > 1:
+        raise ValueError(
+            f"`{name}` must lie within [0, 1], got {value!r}; give fractions, not percentages"
+        )
+    return low, high
+
+
+def column(name: str, value: Any) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"`{name}` must be the name of a column, got {value!r}")
+    return value

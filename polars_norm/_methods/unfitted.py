@@ -1,0 +1,91 @@
+"""Transforms that have nothing to fit: ranks, and rows of unit length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from polars_norm._methods import options
+from polars_norm._numerics.conditioning import BOOST
+from polars_norm._numerics.number import as_result, check_numeric
+from polars_norm._numerics.ops import Value, branch, is_finite, keep, let, shared, sqrt, where
+
+Fold: TypeAlias = Callable[[str, Callable[[Value], Value]], Value]
+"""Takes "sum" or "max", and a function of an element, and reduces each vector."""
+
+
+def rank(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Return the average ranks, stretched to [0, 1]. Infinities take the ends, unranked."""
+
+    def ranked(x: pl.Expr) -> Value:
+        if not dtype.is_float():
+            return _stretch(x.rank())
+        rest = where(x.is_nan(), math.nan, (x > 0).cast(pl.Float64))
+        return _stretch(keep(x.is_finite(), x).rank()).fill_null(rest)
+
+    return as_result(let(ranked, x), dtype)
+
+
+@shared
+def _stretch(ranks: pl.Expr) -> Value:
+    count = ranks.count().cast(pl.Float64)
+    stretched = where(ranks == count, 1.0, (ranks - 1) / (count - 1))
+    return where(count > 1, stretched, ranks / 2)
+
+
+def check_p(p: Any) -> float:
+    return float(options.choice("p", p, 1, 2, math.inf))
+
+
+def length(fold: Fold, p: float) -> Value:
+    """Return the p-norm of each vector's finite elements, or 1 for a zero vector."""
+
+    def norm(magnitude: Callable[[Value], Value]) -> Value:
+        if p == 2:
+            return sqrt(fold("sum", lambda x: magnitude(x) ** 2))
+        return fold("sum" if p == 1 else "max", lambda x: abs(magnitude(x)))
+
+    def boosted(boost: float) -> Value:
+        return norm(lambda x: where(is_finite(x), x * boost, 0.0)) / boost
+
+    def carefully() -> Value:
+        size = fold("max", lambda x: where(is_finite(x), abs(x), 0.0))
+        return branch(
+            (size < 1e100) & ((size > 1e-100) | (size == 0)),
+            lambda: where(size == 0, 1.0, boosted(1.0)),
+            lambda: where(size > 1, boosted(1 / BOOST), boosted(BOOST)),
+        )
+
+    quick = norm(lambda x: x)
+    return branch((quick > 1e-100) & (quick < 1e100), lambda: quick, carefully)
+
+
+def is_vector(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.List | pl.Array)
+
+
+def unit_within(x: pl.Expr, dtype: pl.DataType, name: str, p: float) -> pl.Expr:
+    """Return each list or array of the column at unit length."""
+    if not isinstance(dtype, pl.List | pl.Array):
+        raise TypeError(
+            f"column `{name}` is {dtype}, not a List or an Array; to give each row of several "
+            "columns unit length, call `unit` on the frame"
+        )
+    inner = dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
+    check_numeric(name, inner)
+
+    def elements(x: pl.Expr) -> Any:
+        return x.list if isinstance(dtype, pl.List) else x.arr
+
+    def scaled(x: pl.Expr) -> Value:
+        def fold(how: str, f: Callable[[Value], Value]) -> Value:
+            return getattr(elements(elements(x).eval(f(pl.element()))), how)()
+
+        return x / length(fold, p).fill_null(1.0)
+
+    y = let(scaled, elements(x).eval(pl.element().cast(pl.Float64)))
+    result: pl.Expr = elements(y).eval(as_result(pl.element(), inner))
+    return result

@@ -1,0 +1,184 @@
+"""Fitting a frame, and using a fit on one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import polars as pl
+
+from polars_norm._fitting import format, merge
+from polars_norm._fitting.drift import Drift
+from polars_norm._fitting.fit import check_methods, fit
+from polars_norm._fitting.fitted import Fitted, Pairs, Params, Unseen, model_of
+from polars_norm._methods import Columns, Method
+from polars_norm._namespaces.base import OnFrame
+from polars_norm._scopes.columns import By, Frame
+
+if TYPE_CHECKING:
+    import altair as alt
+
+
+class Fits(OnFrame[Frame]):
+    def fit(self, *methods: Method | Sequence[Method], by: By = None) -> pl.DataFrame:
+        """Return the parameter frame: a row per group, column and step.
+
+        It is a plain DataFrame, and all that `transform` needs. A LazyFrame is streamed.
+
+        Parameters
+        ----------
+        *methods
+            Method objects, which run in order. A column that is picked twice is chained.
+        by
+            The keys of the groups, each of which gets its own parameters.
+
+        Examples
+        --------
+        >>> train = pl.DataFrame({"x": [1, 5], "age": [20, 70]})
+        >>> params = train.norm.fit(pn.ZScore("x"), pn.MinMax("age"))
+        >>> params.select("column", "method", "center", "scale").rows()
+        [('x', 'zscore', 3.0, 2.0), ('age', 'minmax', 20.0, 50.0)]
+        """
+        return format.write(fit(self._frame, check_methods(methods), by))
+
+    def transform(
+        self,
+        params: Params,
+        *,
+        columns: Pairs = None,
+        suffix: str = "",
+        unseen: Unseen = "raise",
+        strict: bool = True,
+    ) -> Frame:
+        """Apply a fit. Columns match by name and keys by value, and no row is dropped.
+
+        Parameters
+        ----------
+        params
+            A parameter frame, or a `Fitted`.
+        columns
+            The fitted columns to apply: a name, a list, a selector, or
+            `{name in the data: fitted name}`. None means all.
+        suffix
+            A suffix to append the results under.
+        unseen
+            What a group without parameters gets: `"raise"`, `"null"`, or the transform of other
+            parameters, such as a fit without groups.
+        strict
+            False skips fitted columns that the data lacks.
+
+        Examples
+        --------
+        >>> params = pl.DataFrame({"x": [1, 3]}).norm.fit(pn.ZScore())
+        >>> pl.DataFrame({"x": [5]}).norm.transform(params).item()
+        3.0
+        """
+        return Fitted(params).transform(
+            self._frame, columns=columns, suffix=suffix, unseen=unseen, strict=strict
+        )
+
+    def inverse(
+        self,
+        params: Params,
+        *,
+        columns: Pairs = None,
+        suffix: str = "",
+        unseen: Unseen = "raise",
+        strict: bool = True,
+    ) -> Frame:
+        """Return scaled columns to their own units. Clipping and winsorizing are not undone.
+
+        Parameters
+        ----------
+        params, columns, suffix, unseen, strict
+            As for `transform`.
+
+        Examples
+        --------
+        >>> params = pl.DataFrame({"x": [0, 2], "price": [100, 300]}).norm.fit(pn.MinMax())
+        >>> pl.DataFrame({"pred": [0.75]}).norm.inverse(params, columns={"pred": "price"}).item()
+        250.0
+        """
+        return Fitted(params).inverse(
+            self._frame, columns=columns, suffix=suffix, unseen=unseen, strict=strict
+        )
+
+    def update(self, params: Params) -> pl.DataFrame:
+        """Fold these rows into a fit. The result equals one fit on the old rows and the new.
+
+        Parameters
+        ----------
+        params
+            A fit of `ZScore`, `MinMax` or `MaxAbs`, without chains.
+
+        Examples
+        --------
+        >>> params = pl.DataFrame({"x": [1]}).norm.fit(pn.ZScore())
+        >>> pl.DataFrame({"x": [5]}).norm.update(params).select("n", "center", "scale").row(0)
+        (2.0, 3.0, 2.0)
+        """
+        return format.write(merge.update(self._frame, model_of(params)))
+
+    def drift(
+        self,
+        params: Params,
+        *,
+        max_shift: float = 0.25,
+        ratio_range: tuple[float, float] = (0.8, 1.25),
+        alpha: float = 0.001,
+    ) -> pl.DataFrame:
+        """Compare these rows with a fit, and return a row per group and column.
+
+        The result has the keys, `column`, `rows`, the `missing` share, the `shift` of the centre
+        in fitted spreads, the `ratio` of the spreads, the share `outside` the fitted range, and
+        a `status`: `ok`, `drift`, `unseen` or `missing`. Drift needs both size and significance.
+
+        Parameters
+        ----------
+        params
+            A parameter frame, or a `Fitted`. No training data is needed.
+        max_shift, ratio_range
+            The largest shift, and the range of ratios, that do not matter.
+        alpha
+            The significance level of each test.
+
+        Examples
+        --------
+        >>> trips = pl.DataFrame({"distance": range(500)})
+        >>> params = trips.norm.fit(pn.ZScore())
+        >>> [(trips * unit).norm.drift(params)["status"].item() for unit in (1.0, 1.609)]
+        ['ok', 'drift']
+        """
+        return Drift(self._frame, model_of(params), max_shift, ratio_range, alpha).report()
+
+    def plot(
+        self,
+        params: Params,
+        *,
+        kind: Literal["distribution", "box", "drift"] = "distribution",
+        columns: Columns | None = None,
+    ) -> alt.TopLevelMixin:
+        """Draw the columns before and after a fit, as an Altair chart. Needs the `plot` extra.
+
+        The data is aggregated in Polars, so the chart is small however many rows there are.
+
+        Parameters
+        ----------
+        params
+            A parameter frame, or a `Fitted`.
+        kind
+            `"distribution"` draws each column's histogram, with the fitted centre or range
+            marked. `"box"` puts all columns on one axis. `"drift"` draws the drift report.
+        columns
+            The fitted columns to draw: a name, a list or a selector. By default as many as fit.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"x": [1, 2, 4, 8]})
+        >>> chart = df.norm.plot(df.norm.fit(pn.ZScore()), kind="box")
+        >>> chart.to_dict()["$schema"].startswith("https://vega.github.io/schema/vega-lite")
+        True
+        """
+        from polars_norm._plots import plot
+
+        return plot(self._frame.lazy(), Fitted(params), kind, columns)

@@ -1,0 +1,180 @@
+"""The aggregates of a sample on NumPy blocks: a row of the block for each column of the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from polars_norm._numerics import np
+from polars_norm._numerics.ops import Value, times
+from polars_norm._numerics.sample import Solver, WholeSample, interpolate, knot_positions
+
+CHUNK = 2**17
+"""Values worked on at a time, so that a second pass over them finds them in the cache."""
+
+
+@dataclass
+class BlockSample(WholeSample):
+    """Aggregates of each row of a 2-D array, as arrays of one column.
+
+    `usable` marks the values that count, and is None if all do.
+    """
+
+    values: Any
+    weights: Any = None
+    boost: Value = 1.0
+    anchor: Value = 0.0
+    sources: Sequence[tuple[str, pl.DataType]] = ()
+    usable: Any = None
+
+    def count(self) -> Any:
+        return self._count
+
+    def mean(self) -> Any:
+        return self._moments[0] / self.boost
+
+    def std(self) -> Any:
+        return np.sqrt(self._moments[1]) / self.boost
+
+    def min(self) -> Any:
+        return self._extremes[0]
+
+    def max(self) -> Any:
+        return self._extremes[1]
+
+    def witness(self) -> Any:
+        return self.max() - self.min()
+
+    def quantiles(self, *levels: float) -> list[Any]:
+        last = np.maximum(self._length - 1, 0)
+        found = self._read(last * np.array([levels]))
+        return [found[:, i : i + 1] for i in range(len(levels))]
+
+    def mad(self) -> Any:
+        distances = np.abs(self.values - self.quantiles(0.5)[0])
+        return BlockSample(distances, usable=self.usable).quantiles(0.5)[0]
+
+    def middle(self) -> Any:
+        return self._read(np.maximum(self._length - 1, 0) // 2)
+
+    def moment(self, order: int) -> Any:
+        mean, variance = self._moments
+        z = (times(self.values, self.boost) - mean) / np.sqrt(variance)
+        power = z
+        for bit in bin(order)[3:]:  # by squaring, which is many times faster than `**`
+            power = power * power * z if bit == "1" else power * power
+        return self._average(power)
+
+    def knots(self, most: int) -> pl.Series:
+        size = np.minimum(self._length, most)
+        table = self._read(knot_positions(np.arange(size.max()), size, self._length))
+        rows = [pl.Series(row[:length]) for row, length in zip(table, size.flat, strict=True)]
+        return pl.Series(rows, dtype=pl.List(pl.Float64))
+
+    def solve(self, solver: Solver, fields: Sequence[str]) -> dict[str, Any]:
+        anchors = np.broadcast_to(self.anchor, self._length.shape).flat
+        found = []
+        for i, (row, source) in enumerate(zip(self.values, self.sources, strict=True)):
+            row = row if self.usable is None else row[self.usable[i]]
+            found.append(solver(row, float(anchors[i]), *source) if row.size else {})
+        return {name: np.array([[row.get(name, math.nan)] for row in found]) for name in fields}
+
+    @cached_property
+    def _length(self) -> Any:
+        if self.usable is None:
+            return np.full((len(self.values), 1), self.values.shape[1])
+        return self.usable.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def _count(self) -> Any:
+        return self._length.astype(float) if self.weights is None else self._total(self.weights)
+
+    def _total(self, x: Any) -> Any:
+        return (x if self.usable is None else np.where(self.usable, x, 0.0)).sum(1, keepdims=True)
+
+    def _average(self, x: Any) -> Any:
+        return self._total(x if self.weights is None else x * self.weights) / self._count
+
+    def _chunks(self, x: Any) -> list[Any]:
+        return [x[:, start : start + CHUNK] for start in range(0, x.shape[1], CHUNK)]
+
+    @cached_property
+    def _moments(self) -> tuple[Any, Any]:
+        """The mean and the variance of the boosted values."""
+        x = times(self.values, self.boost)
+        if self.usable is not None or self.weights is not None:
+            mean = self._average(x)
+            return mean, self._average(np.square(x - mean))
+        chunks = self._chunks(x)
+        if len(chunks) == 1:
+            return _moments(x)
+        means, variances = (np.hstack(part) for part in zip(*map(_moments, chunks), strict=True))
+        return pool(np.array([[chunk.shape[1] for chunk in chunks]]), means, variances, axis=1)
+
+    @cached_property
+    def _extremes(self) -> tuple[Any, Any]:
+        least, most = (np.minimum, np.maximum) if self.usable is None else (np.fmin, np.fmax)
+        ends = [
+            (least.reduce(x, axis=1), most.reduce(x, axis=1)) for x in self._chunks(self.values)
+        ]
+        lows, highs = zip(*ends, strict=True)
+        return least.reduce(lows)[:, None], most.reduce(highs)[:, None]
+
+    def _read(self, positions: Any) -> Any:
+        """Return the sorted values of each row at fractional positions."""
+        rows, width = self.values.shape
+        if rows == 1 and self.usable is None and positions.size <= 3 and width > 10_000:
+            ordered = _partly_sorted(self.values[0], positions[0])
+        else:
+            ordered = self._sorted
+        start = np.arange(rows)[:, None] * width
+        return interpolate(ordered, start, start + np.maximum(self._length - 1, 0), positions)
+
+    @cached_property
+    def _sorted(self) -> Any:
+        return np.sort(self.values, axis=1).ravel()
+
+
+def pool(counts: Any, means: Any, variances: Any, axis: int) -> tuple[Any, Any]:
+    """Return the mean and the variance of parts taken together."""
+    shares = counts / counts.sum(axis, keepdims=True)
+    mean = (shares * means).sum(axis, keepdims=True)
+    return mean, (shares * (variances + np.square(means - mean))).sum(axis, keepdims=True)
+
+
+def _moments(x: Any) -> tuple[Any, Any]:
+    def from_sums(x: Any) -> tuple[Any, Any]:
+        # `einsum` releases the GIL and, unlike `dot`, starts no BLAS threads.
+        mean = np.einsum("ij->i", x)[:, None] / x.shape[1]
+        return mean, np.einsum("ij,ij->i", x, x)[:, None] / x.shape[1] - mean * mean
+
+    mean, variance = from_sums(x)
+    if (mean * mean > 1e3 * variance).any():  # the subtraction cost too many digits
+        correction, variance = from_sums(x - mean)
+        return mean + correction, np.maximum(variance, 0.0)
+    return mean, variance
+
+
+def _partly_sorted(x: Any, positions: Any) -> Any:
+    """Return a copy in which the two values around each position are in their sorted places."""
+    x = x.copy()
+
+    def place(ranks: list[int], start: int, stop: int) -> None:
+        if ranks:  # one rank at a time, since only then does NumPy use its SIMD selection
+            half = len(ranks) // 2
+            rank = ranks[half]
+            x[start:stop].partition(rank - start)
+            place(ranks[:half], start, rank)
+            place(ranks[half + 1 :], rank + 1, stop)
+            if rank + 1 < stop:
+                following = ranks[half + 1] + 1 if ranks[half + 1 :] else stop
+                least = rank + 1 + x[rank + 1 : following].argmin()
+                x[rank + 1], x[least] = x[least], x[rank + 1]
+
+    place(sorted({int(position) for position in positions}), 0, len(x))
+    return x

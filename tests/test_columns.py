@@ -1,0 +1,229 @@
+"""Choosing columns, names, options and laziness."""
+
+import inspect
+import pickle
+import sys
+
+import polars as pl
+import polars.selectors as cs
+import pytest
+from methods import obeying
+from polars.exceptions import ColumnNotFoundError
+from polars.io.plugins import register_io_source
+from polars.testing import assert_frame_equal
+from surfaces import call
+
+import polars_norm as pn
+
+DF = pl.DataFrame({"a": [1, 3], "s": ["p", "q"], "b": [2.0, 6.0], "k": [5, 5], "t": [True, False]})
+both_kinds = pytest.mark.parametrize("frame", [DF, DF.lazy()], ids=["eager", "lazy"])
+Z = [-1.0, 1.0]
+
+
+def collect(frame):
+    return frame.lazy().collect()
+
+
+@both_kinds
+@pytest.mark.parametrize(
+    ("columns", "changed"),
+    [((), "ab"), (("a",), "a"), ((["b", "a"],), "ab"), ((cs.float(), "a", "a"), "ab"),
+     ((cs.integer(),), "a"), ((pl.col("b"),), "b")],
+)  # fmt: skip
+def test_selection_skips_keys_and_keeps_the_rest(frame, columns, changed):
+    result = frame.norm.zscore(*columns, by="k")
+    assert type(result) is type(frame)
+    assert_frame_equal(collect(result), DF.with_columns(pl.Series(name, Z) for name in changed))
+
+
+@both_kinds
+def test_suffix_appends(frame):
+    expected = DF.with_columns(pl.Series("b_z", Z), pl.Series("a_z", Z))
+    assert_frame_equal(collect(frame.norm.zscore("b", "a", suffix="_z")), expected)
+    params = frame.norm.fit(pn.ZScore("b", "a"))
+    assert_frame_equal(collect(frame.norm.transform(params, suffix="_z")), expected)
+
+
+@both_kinds
+@pytest.mark.parametrize(
+    ("act", "error", "words"),
+    [
+        (lambda n: n.zscore("nope"), ColumnNotFoundError, "`nope` is missing"),
+        (lambda n: n.zscore(by="nope"), ColumnNotFoundError, "`by` column `nope`"),
+        (lambda n: n.zscore("s"), TypeError, "`s` is String, not numeric; cast it"),
+        (lambda n: n.cv("t"), TypeError, "`t` is Boolean"),
+        (lambda n: n.zscore(weights="s"), TypeError, "`s` is String"),
+        (lambda n: n.minmax(cs.date()), ValueError, "matches no column"),
+        (lambda n: n.minmax([]), ValueError, "matches no column"),
+        (lambda n: n.zscore("k", by="k"), ValueError, "`k` is a key"),
+        (lambda n: n.zscore(pl.col("a") + 1), TypeError, "expr.norm"),
+        (lambda n: n.zscore("a", suffix="_z").norm.zscore("a", suffix="_z"), ValueError, "`a_z`"),
+        (lambda n: n.minmax(feature_range=(1, 1)), ValueError, "a < b"),
+        (lambda n: n.zscore(ddof=-1), ValueError, "`ddof` must be at least 0, got -1"),
+        (lambda n: n.zscore(epsilon=-1), ValueError, "`epsilon`"),
+        (lambda n: n.robust(quantile_range=(25, 75)), ValueError, "not percentages"),
+        (lambda n: n.robust(spread="std"), ValueError, "'iqr', 'mad'"),
+        (lambda n: n.quantile(n_quantiles=1), ValueError, "at least 2"),
+        (lambda n: n.moment(order=2.5), TypeError, "whole number"),
+        (lambda n: n.unit(p=3), ValueError, "`p`"),
+        (lambda n: n.fit(), TypeError, "no method"),
+        (lambda n: n.fit(pn.MinMax), TypeError, r"pn.MinMax\(\)"),
+    ],
+)
+def test_bad_calls_fail_at_once_with_the_cause(frame, act, error, words):
+    with pytest.raises(error, match=words):
+        act(frame.norm)
+
+
+def test_an_expression_refuses_numeric_text():
+    with pytest.raises(TypeError, match="`s` is String"):
+        pl.DataFrame({"s": ["1", "2"]}).select(pl.col("s").norm.zscore())
+    with pytest.raises(TypeError, match="`s` is String"):
+        pl.Series("s", ["1", "2"]).norm.cv()
+
+
+def test_an_expression_may_stand_for_several_columns():
+    for several in (cs.numeric(), pl.col("a", "b", "k")):
+        result = DF.select(several.norm.zscore().name.suffix("_z"))
+        assert result.to_dict(as_series=False) == {"a_z": Z, "b_z": Z, "k_z": [0, 0]}
+    assert DF.group_by("k").agg(cs.numeric().norm.cv()).rows() == [(5, 0.5, 0.5)]
+    assert DF.select((pl.col("a") * 2).norm.minmax().over("k"))["a"].to_list() == [0, 1]
+
+
+ODD = ["", "*", "^a.*$", "abc", "__norm", "column", "row", "literal", "key:x", "a`b'{}"]
+
+
+@obeying()
+@pytest.mark.parametrize("lazy", [False, True])
+def test_any_text_is_a_plain_name(entry, lazy):
+    plain = pl.DataFrame({f"c{i}": [1.0, 2, 4 + i, 9] for i in range(len(ODD))})
+    odd = pl.DataFrame(dict(zip(ODD, plain, strict=True)))
+    frame = odd.lazy() if lazy else odd
+    for i in (0, 1, 2, 5):
+        by, chosen = ODD[i], ODD[(i + 1) % 3]
+        expected = call(plain, entry.method, columns=[f"c{(i + 1) % 3}"], by=f"c{i}").to_numpy()
+        params = frame.norm.fit(entry.method.on([chosen]), by=by)
+        for result in (
+            call(frame, entry.method, columns=[chosen], by=by),
+            frame.norm.transform(params),
+        ):
+            assert collect(result).columns == ODD
+            assert collect(result).to_numpy() == pytest.approx(expected)
+    everything = collect(call(frame, entry.method))
+    assert everything.columns == ODD
+    assert everything.to_numpy() == pytest.approx(call(plain, entry.method).to_numpy())
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("name", ODD[:3])
+def test_any_text_is_a_plain_name_for_the_other_methods(name, lazy):
+    plain = pl.DataFrame({"x": [1, 2, 4, 9, 3], "abc": [0, 1, 2, 3, 5], "y": [1.0, 5, 2, 7, 7]})
+    odd = pl.DataFrame({name if s.name == "x" else s.name: s for s in plain})
+    acts = [
+        lambda f, x: f.norm.cv(x),
+        lambda f, x: f.norm.tstat("y", by=x),
+        lambda f, x: f.norm.zscore("y", weights=x),
+        lambda f, x: f.norm.rank(x),
+        lambda f, x: f.norm.unit(x, "y"),
+        lambda f, x: f.norm.rolling(pn.ZScore(x), 2),
+        lambda f, x: f.norm.ewm_zscore("y", half_life=2, order_by=x),
+        lambda f, x: f.norm.expanding(pn.MinMax("y"), by=x, min_samples=1),
+        lambda f, x: f.norm.studentize("y", on=[x]),
+        lambda f, x: f.norm.studentize(x, on=["y"]),
+        lambda f, x: f.norm.ols("y", on=[x]).drop("term"),
+        lambda f, x: f.norm.ols("y", on=[], by=x),
+        lambda f, x: f.norm.with_intercept(),
+        lambda f, x: f.with_columns(pn.Fitted(f.norm.fit(pn.ZScore(x))).exprs()),
+        lambda f, x: f.select(cs.by_name(x).norm.zscore()),
+        lambda f, x: f.norm.drift(f.norm.fit(pn.ZScore(x))).drop("column"),
+        lambda f, x: f.norm.drift(f.norm.fit(pn.ZScore("y"), by=x)),
+        lambda f, x: f.norm.update(f.norm.fit(pn.ZScore("y"), by=x)).select("n", "center"),
+    ]
+    for i, act in enumerate(acts):
+        actual = collect(act(odd.lazy() if lazy else odd, name))
+        expected = act(plain, "x")
+        assert_frame_equal(pl.DataFrame(actual.rows(), expected.schema, orient="row"), expected), i
+
+
+def test_a_frame_that_changes_in_place_is_read_again():
+    df = pl.DataFrame({"a": [1, 3]})
+    assert df.norm.zscore().columns == ["a"]
+    df.insert_column(1, pl.Series("b", [2, 6]))
+    assert df.norm.zscore().rows() == [(-1, -1), (1, 1)]
+
+
+@obeying()
+def test_options_are_the_same_on_every_surface(entry):
+    def options(function):
+        parameters = inspect.signature(function).parameters.values()
+        own = (p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in ("by", "suffix"))
+        return {p.name: p.default for p in own}
+
+    expected = options(type(entry.method))
+    assert options(getattr(pn.FrameNorm, entry.method.name)) == expected
+    assert options(getattr(pn.ExprNorm, entry.method.name)) == expected
+
+
+def test_methods_are_values():
+    method = pn.ZScore(cs.float(), "a", ddof=1)
+    assert method == pn.ZScore([cs.float(), "a"], ddof=1) == pickle.loads(pickle.dumps(method))
+    assert method not in (pn.ZScore(cs.integer(), "a", ddof=1), pn.ZScore(ddof=1), pn.MinMax())
+    assert len({method, pn.ZScore(cs.float(), "a", ddof=1)}) == 1
+    with pytest.raises(AttributeError, match="immutable"):
+        method.ddof = 0
+
+
+LAZY_CALLS = {
+    "zscore": lambda n: n.zscore(),
+    "zscore by": lambda n: n.zscore(by="g"),
+    "weighted": lambda n: n.zscore("x", weights="g"),
+    "minmax": lambda n: n.minmax(),
+    "robust": lambda n: n.robust(by="g"),
+    "quantile": lambda n: n.quantile(),
+    "rank": lambda n: n.rank(),
+    "rolling": lambda n: n.rolling(pn.ZScore("x"), 3, order_by="g"),
+    "ewm": lambda n: n.ewm_zscore(half_life=2),
+    "cv": lambda n: n.cv(by="g"),
+    "moment": lambda n: n.moment(order=3),
+    "transform": lambda n: n.transform(
+        ROWS.norm.fit(pn.BoxCox("x"), pn.Quantile("x", output_distribution="normal"), by="g")
+    ),
+    "yeo_johnson": lambda n: n.yeo_johnson(),
+    "studentize": lambda n: n.studentize("x", on=["g"]),
+}
+SOLVERS = ("yeo_johnson", "studentize")
+ROWS = pl.DataFrame({"x": [1.0, 2, 4, 8, 16, 7, 9, 3], "g": [1, 2] * 4})
+
+
+@pytest.mark.parametrize("name", LAZY_CALLS)
+def test_a_lazy_call_reads_nothing_until_it_is_collected(name):
+    reads = []
+
+    def source(columns, predicate, rows, batch):
+        reads.append(columns)
+        part = ROWS if predicate is None else ROWS.filter(predicate)
+        yield part.select(columns or part.columns)
+
+    plan = LAZY_CALLS[name](register_io_source(source, schema=ROWS.schema).norm)
+    assert not reads
+    assert_frame_equal(plan.collect(), LAZY_CALLS[name](ROWS.norm), abs_tol=1e-7)
+
+
+@pytest.mark.parametrize("name", LAZY_CALLS)
+@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
+def test_a_later_filter_or_head_leaves_the_statistics_alone(name, engine):
+    plan, whole = LAZY_CALLS[name](ROWS.lazy().norm), LAZY_CALLS[name](ROWS.norm)
+    for later in (
+        lambda f: f.head(1),
+        lambda f: f.filter(pl.col("g") > 1),
+        lambda f: f.select("x"),
+    ):
+        assert_frame_equal(later(plan).collect(engine=engine), later(whole), abs_tol=1e-7)
+
+
+@pytest.mark.parametrize("name", [name for name in LAZY_CALLS if name not in SOLVERS])
+def test_plans_hold_no_python_callback(name, monkeypatch):
+    plan = LAZY_CALLS[name](ROWS.lazy().norm)
+    monkeypatch.setitem(sys.modules, "cloudpickle", None)
+    assert b"polars_norm" not in plan.serialize()
+    assert "python" not in plan.explain().lower()

@@ -1,0 +1,159 @@
+"""The parameter frame: what may be done to it, and what is refused."""
+
+import io
+from datetime import date, datetime
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import polars_norm as pn
+
+DATA = pl.DataFrame(
+    {"g": ["a"] * 3 + ["b"] * 3, "x": [1, 2, 6, 10, 30, 35], "y": [0.5, 1, 4, 2, 2, 9]}
+)
+PARAMS = DATA.norm.fit(pn.ZScore(), pn.MinMax("y"), by="g")
+EXPECTED = DATA.norm.transform(PARAMS)
+SAVED = Path(__file__).parent / "saved"
+
+
+def through(storage, params):
+    buffer = io.BytesIO()
+    getattr(params, f"write_{storage}")(buffer)
+    return getattr(pl, f"read_{storage}")(io.BytesIO(buffer.getvalue()))
+
+
+def test_the_readable_fields_come_first():
+    assert PARAMS.columns[:7] == ["g", "column", "method", "n", "center", "scale", "offset"]
+    assert PARAMS["origin"].to_list() == [0] * 6
+
+
+@pytest.mark.parametrize(
+    "path", sorted(SAVED.glob("params_v*.parquet")), ids=lambda path: path.stem
+)
+def test_every_released_version_opens_whole(path):
+    """The data file holds inputs, and under `_scaled` what the release that saved the fit gave."""
+    saved = pl.read_parquet(path.with_name(path.name.replace("params", "data")))
+    inputs = saved.drop(pl.selectors.ends_with("_scaled"))
+    result = inputs.norm.transform(pl.read_parquet(path), suffix="_scaled")
+    assert_frame_equal(result, saved, rel_tol=1e-12, abs_tol=1e-12)
+
+
+def test_the_current_version_has_a_saved_file():
+    saved = pl.read_parquet(SAVED / f"params_v{PARAMS['version'][0]}.parquet")
+    assert saved.drop("key:method", "knots").schema == PARAMS.drop("g").schema
+
+
+def test_rows_may_be_shuffled_and_columns_added():
+    edited = PARAMS.sample(fraction=1, shuffle=True, seed=3).with_columns(note=pl.lit("mine"))
+    assert_frame_equal(DATA.norm.transform(edited.select(reversed(edited.columns))), EXPECTED)
+    assert pn.Fitted(edited.sort("column", descending=True)).columns == ["x", "y"]
+
+
+def test_rows_may_be_filtered():
+    only_x = DATA.norm.transform(PARAMS.filter(column="x"))
+    assert_frame_equal(only_x, DATA.with_columns(EXPECTED["x"]))
+    ragged = PARAMS.filter((pl.col("column") == "x") | (pl.col("g") == "a"))
+    assert DATA.norm.transform(ragged, unseen="null")["y"].to_list() == [
+        *EXPECTED["y"][:3],
+        *[None] * 3,
+    ]
+    with pytest.raises(ValueError, match="`y` in group g='b'"):
+        DATA.norm.transform(ragged)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_fits_may_be_concatenated(lazy):
+    a, b = DATA[:3], DATA[3:]
+    fits = [a.norm.fit(pn.Quantile("x"), by="g"), b.norm.fit(pn.MinMax("x"), by="g")]
+    params = pl.concat([*fits, DATA.norm.fit(pn.MaxAbs("y"), by="g")], how="diagonal")
+    expected = pl.concat([a.norm.quantile("x"), b.norm.minmax("x")]).norm.maxabs("y", by="g")
+    assert_frame_equal(
+        (DATA.lazy() if lazy else DATA).norm.transform(params).lazy().collect(), expected
+    )
+
+
+def test_an_edited_parameter_is_obeyed():
+    params = DATA.norm.fit(pn.MinMax("x")).with_columns(pl.col("scale") * 2)
+    assert DATA.norm.transform(params)["x"].max() == pytest.approx(0.5)
+
+
+def test_parameters_may_be_typed_by_hand():
+    typed = pl.DataFrame({"column": ["x"], "center": [10], "scale": [2]})
+    assert DATA.norm.transform(typed)["x"][3:].to_list() == [0, 10, 12.5]
+    mixed = pl.concat([DATA.norm.fit(pn.MinMax("y")), typed], how="diagonal_relaxed")
+    assert DATA.norm.transform(mixed).row(-1) == ("b", 12.5, 1)
+
+
+@pytest.mark.parametrize("name", ["method", "n", "knots", "key:method"])
+def test_a_key_may_have_the_name_of_a_field(name):
+    data = DATA.rename({"g": name})
+    params = data.norm.fit(pn.ZScore(), pn.MinMax("y"), by=name)
+    assert params.columns[0] == f"key:{name}"
+    assert pn.Fitted(params).wide().columns[0] == name
+    assert_frame_equal(data.norm.transform(params), EXPECTED.rename({"g": name}))
+
+
+@pytest.mark.parametrize("storage", ["csv", "json"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        pl.Series(["7", "12"]),
+        pl.Series(["true", "false"]),
+        pl.Series(["", None]),
+        pl.Series(["1.5", "2.5"], dtype=pl.Categorical),
+        pl.Series([0.1, 0.2], dtype=pl.Float32),
+        pl.Series([1, None], dtype=pl.UInt8),
+        pl.Series([date(2024, 1, 1), None]),
+        pl.Series([datetime(2024, 1, 1), datetime(2024, 1, 1, 0, 0, 0, 1)]),
+        pl.Series([1, 2]).cast(pl.Datetime("ns", "Europe/Paris")),
+        pl.Series(["0.10", "2.00"]).cast(pl.Decimal(5, 2)),
+    ],
+    ids=lambda keys: f"{keys.dtype} {keys[0]}",
+)
+def test_keys_and_numeric_names_survive_text_formats(storage, keys):
+    data = DATA.with_columns(g=keys.gather([0, 0, 0, 1, 1, 1])).rename({"x": "2020", "y": "2021"})
+    params = data.norm.fit(pn.ZScore(), by="g")
+    assert_frame_equal(data.norm.transform(through(storage, params)), data.norm.transform(params))
+
+
+def test_text_that_csv_changed_is_refused():
+    keyed = DATA.with_columns(pl.col("g").replace({"a": "007", "b": "8"})).norm.fit(
+        pn.ZScore(), by="g"
+    )
+    named = DATA.rename({"x": "01", "y": "02"}).norm.fit(pn.ZScore())
+    for params, field in ((keyed, "g"), (named, "column")):
+        with pytest.raises(ValueError, match=rf"schema_overrides=\{{'{field}'"):
+            pn.Fitted(through("csv", params))
+
+
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [
+        (pl.concat([PARAMS, PARAMS[0]]), "duplicate rows for column `x`"),
+        (pl.concat([PARAMS, DATA.norm.fit(pn.ZScore())], how="diagonal"), "mixed keys"),
+        (PARAMS.filter(method="minmax"), "gap in the steps of column `y`"),
+        (PARAMS.with_columns(scale=0.0), "`scale` is zero or below"),
+        (PARAMS.with_columns(center=None), "`center` is missing"),
+        (PARAMS.with_columns(scale=float("inf")), "`scale` is missing or not finite"),
+        (PARAMS.with_columns(pl.col("center").cast(pl.Float32)), "`center` is Float32"),
+        (PARAMS.with_columns(step=0.5), "`step` is Float64"),
+        (PARAMS.with_columns(center=pl.lit("1,5")), "`center` is String"),
+        (PARAMS.drop("offset"), "`offset` is missing"),
+        (PARAMS.drop("version"), "`version` is missing"),
+        (PARAMS.drop("g"), "key `g` is missing"),
+        (PARAMS.with_columns(method=pl.lit("magic")), "unknown method `magic`"),
+        (PARAMS.with_columns(options=pl.lit("{")), "options of `zscore`"),
+        (PARAMS.with_columns(version=2).drop("offset"), "version 2.*upgrade"),
+        (DATA.norm.fit(pn.Quantile()).drop("knots"), "`knots`"),
+        (DATA.norm.fit(pn.Quantile()).with_columns(pl.col("knots").list.reverse()), "ascending"),
+        (pl.DataFrame({"column": ["x"], "center": [1]}), "`scale` is missing"),
+        (pl.DataFrame({"column": ["x"], "center": [1], "scale": [-1]}), "zero or below"),
+        (pl.DataFrame({"column": ["x"], "center": [2**60 + 1], "scale": [1]}), "without loss"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_frame_that_cannot_be_trusted_is_refused(params, cause):
+    with pytest.raises(ValueError, match=cause):
+        DATA.norm.transform(params)
