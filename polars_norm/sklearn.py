@@ -227,14 +227,17 @@ def _robust(s: Any) -> tuple[Method, dict[str, Any]]:
     # The scale that a spread of 1 gives, to get the spread back.
     unit = method.parameters({"anchor": 0.0, "median": 0.0, "spread": 1.0, "noise": False})["scale"]
     spread = np.nan if s.scale_ is None else s.scale_ / unit
-    stats = {"median": s.center_, "spread": np.where(spread == 1, np.nan, spread)}  # 1 may be 0
+    stats = {
+        "median": s.center_,
+        "spread": np.where(np.isclose(spread, 1, 1e-12), np.nan, spread),
+    }  # 1 may be 0
     return method, stats | {"center": s.center_, "scale": s.scale_}
 
 
 def _max_abs(s: Any) -> tuple[Method, dict[str, Any]]:
     if getattr(s, "clip", False):  # the same line, between -max and max
-        ends = {"min": -s.scale_, "max": s.scale_, "center": -s.scale_, "offset": -1}
-        return MinMax(feature_range=(-1, 1), clip=True), ends | {"scale": s.scale_}
+        line = {"n": np.nan, "center": -s.scale_, "scale": s.scale_, "offset": -1}
+        return MinMax(feature_range=(-1, 1), clip=True), line
     return MaxAbs(), {"scale": s.scale_, "min": -s.max_abs_, "max": s.max_abs_}
 
 

@@ -155,7 +155,7 @@ class Drift:
         verdict = judge(baseline, new, baseline["n"][:, group], varied, self.z)
         ratio = np.where(varied | (verdict.spread != 0), verdict.spread / varied, 1.0)
         far = abs(verdict.centre) > self.max_shift * varied
-        unlike = (ratio < self.ratio_range[0]) | (ratio > self.ratio_range[1])
+        unlike = (ratio < self.ratio_range[0]) | (ratio * verdict.handicap > self.ratio_range[1])
         figures = {"shift": verdict.centre, "ratio": ratio}
         figures["outside"] = new.get("outside", np.nan) / new["m"]
         place = {name: i for i, name in enumerate(self.model.columns)}

@@ -38,7 +38,7 @@ def compose(model: Model, column: str) -> tuple[Any, Any, Any, Any]:
 
 
 def wide(model: Model) -> pl.DataFrame:
-    fields = {}
+    fields: dict[str, Any] = {}
     for name in model.columns:
         origin, center, scale, offset = compose(model, name)
         fields |= {f"{name}_center": center, f"{name}_scale": scale, f"{name}_offset": offset}

@@ -27,7 +27,7 @@ from polars_norm._scopes.columns import (
     schema_of,
 )
 
-_PRECISIONS = {pl.Float16: 2.0**-11, pl.Float32: 2.0**-24}
+_PRECISIONS: dict[type, float] = {pl.Float16: 2.0**-11, pl.Float32: 2.0**-24}
 
 
 class Design:

@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_norm._fitting.model import Chain, Model, run
 from polars_norm._numerics import np
+from polars_norm._numerics.block import CHUNK
 from polars_norm._numerics.number import EXACT_INTEGERS, Number
 from polars_norm._scopes import blocks
 from polars_norm._scopes.columns import frame_of
@@ -37,7 +38,7 @@ class Server:
         kind = data.dtype.char
         if kind != "d" and not (kind in "ef" or (data.dtype.kind in "iu" and _small(data))):
             return None
-        if kind == "d" and data.size <= blocks.CHUNK:
+        if kind == "d" and data.size <= CHUNK:
             y = self._run(data.T if data.ndim == 2 else data[:, None], None, inverse)
             return y.T if data.ndim == 2 else y[:, 0]
         rows = np.atleast_2d(data)

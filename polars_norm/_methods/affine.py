@@ -270,8 +270,9 @@ class MaxAbs(_ByExtremes):
         return _parameters(stats | {"noise": False}, None, self.reach(stats))
 
     def baseline(self, fit: Record) -> Record:
-        ends = {"low": -self.reach(fit) - fit["anchor"], "high": self.reach(fit) - fit["anchor"]}
-        return super().baseline(fit) | ends
+        reach = self.reach(fit)
+        ends = {"low": -reach, "high": reach, "beyond": 0.0}
+        return {"kind": "reach", "anchor": 0.0, "center": 0.0, "spread": reach} | ends
 
 
 class Robust(Affine):

@@ -124,8 +124,8 @@ class Method(Estimator):
     def baseline(self, fit: Record) -> Record:
         """Return what the fit knows of its data, for a drift report.
 
-        That is a `center` and a `spread`, and what they are: `kind` is "moments", "range", "mad"
-        or "iqr", the last with its `levels`. A fitted range adds `low`, `high` and the share of
+        That is a `center` and a `spread`, and what they are: `kind` is "moments", "range", "reach"
+        (from 0), "mad" or "iqr", the last with its `levels`. A fitted range adds `low`, `high` and the share of
         the data `beyond` them. Locations are relative to the anchor.
         """
         low, high = fit["min"], fit["max"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 import polars as pl
@@ -382,11 +383,11 @@ class ExprNorm(ColumnNorm[pl.Expr, pl.Expr]):
 
     def _transform(self, method: Method, weights: Other | None = None) -> pl.Expr:
         w = self._weights(weights)
-        return self._apply(_numeric(lambda *column: expression.transform(method, *column, w)))
+        return self._apply(_numeric(partial(expression.transform, method, weights=w)))
 
     def _summarize(self, method: Estimator, weights: Other | None = None) -> pl.Expr:
         w = self._weights(weights)
-        return self._apply(_numeric(lambda *column: expression.summarize(method, *column, w)))
+        return self._apply(_numeric(partial(expression.summarize, method, weights=w)))
 
     def _weights(self, weights: Other | None) -> pl.Expr | None:
         if weights is None:

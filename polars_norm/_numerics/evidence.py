@@ -23,12 +23,14 @@ class Verdict(NamedTuple):
     spread: Any
     moved: Any
     stretched: Any
+    handicap: Any = 1.0
+    """How much larger the spread would be with as many values as were fitted."""
 
 
 def aggregates(baseline: Record, y: ExprSample, n: pl.Expr, z: float) -> Record:
     """Return what `judge` needs to know of the new values."""
     x, m = y.values, y.count()
-    if baseline["kind"] in ("moments", "range"):
+    if baseline["kind"] not in ("iqr", "mad"):
         cubes, fourths = (ExprSample(x.pow(k), y.weights).mean() for k in (3, 4))
         moments = {"mean": y.mean(), "std": y.std(), "cubes": cubes, "fourths": fourths}
         return moments | {"m": m, "min": y.min(), "max": y.max()} | _bulk(baseline, y)
@@ -69,14 +71,18 @@ def judge(baseline: Record, new: Record, n: Any, varied: Any, z: float) -> Verdi
     mean, variance = new["mean"], np.square(new["std"])
     third = new["cubes"] - 3 * mean * variance - mean**3
     fourth = new["fourths"] - 4 * mean * third - 6 * mean**2 * variance - mean**4
-    skew2, kurtosis = np.nan_to_num(third**2 / variance**3), np.nan_to_num(fourth / variance**2)
-    if baseline["kind"] == "range":
-        spread = new["max"] - new["min"]
+    flat = new["min"] == new["max"]
+    skew2, kurtosis = np.where(flat, 0.0, (third**2 / variance**3, fourth / variance**2))
+    if baseline["kind"] != "moments":
+        centre, spread = new["min"], new["max"] - new["min"]
+        if baseline["kind"] == "reach":
+            centre, spread = 0 * centre, np.maximum(-new["min"], new["max"])
         escaped = _exceeds(new["outside"], m, baseline["beyond"] + 2 / (n + 1), n, z)
-        # How much wider the range of n values could be, were the tails as heavy as they look.
-        tail = 0.1 * np.log(np.maximum(kurtosis, 1.5) - 0.5) + 2 * np.sqrt(chance)
-        shrunk = (spread > 0) & (np.log(spread) < -tail * (np.log1p(n / m) + z * z / 2 + 2))
-        return Verdict(new["min"], spread, escaped, escaped | (shrunk & varied))
+        # A range grows with the number of values, at a rate that the weight of the tails sets.
+        growth = 0.07 * np.log(np.maximum(kurtosis, 1.8) - 0.8)
+        most = (1.5 * growth + 2 * np.sqrt(chance)) * (np.log1p(n / m) + z * z / 2 + 2)
+        shrunk = varied & ~flat & (np.log(spread) < -most)
+        return Verdict(centre, spread, escaped, escaped | shrunk, np.maximum(n / m, 1) ** growth)
 
     larger = np.maximum(variance, varied)
     degrees = np.where(variance > varied, m + n - 2, n - 1)
@@ -88,9 +94,9 @@ def judge(baseline: Record, new: Record, n: Any, varied: Any, z: float) -> Verdi
     # A constant may be the usual value of data with k rare ones. Its shift tells k.
     rare = np.minimum(n, 1e12) * mean**2 / (1 + mean**2)
     plausible = (rare > 4) | (abs(rare - np.maximum(rare.round(), 1)) < 1e-6)
-    doubt = np.where((new["min"] == new["max"]) & plausible, 1 / mean**2, doubt)
+    doubt = np.where(flat & plausible, 1 / mean**2, doubt)
     stretched = np.square(1 - np.minimum(variance, varied) / larger) > z * z * doubt * chance
-    return Verdict(mean, np.where(new["min"] < new["max"], new["std"], 0.0), moved, stretched)
+    return Verdict(mean, np.where(flat, 0.0, new["std"]), moved, stretched)
 
 
 def _exceeds(count: Any, m: Any, share: Any, n: Any, z: float) -> Any:

@@ -26,7 +26,9 @@ def let(formula: Callable[..., Value], *values: Value) -> Value:
     Polars evaluates a subexpression again wherever it is written, unless it is a struct field.
     A field hides those of outer structs, so the formula must use only its own arguments.
     """
-    fields = {f"_{i}": value for i, value in enumerate(values) if isinstance(value, pl.Expr)}
+    fields: Record = {
+        f"_{i}": value for i, value in enumerate(values) if isinstance(value, pl.Expr)
+    }
     if not fields:
         return formula(*values)
     names = (pl.field(f"_{i}") if f"_{i}" in fields else value for i, value in enumerate(values))

@@ -110,7 +110,7 @@ def _careful(
     first = BlockSample(block, weights, usable=usable)
     frame = condition(passes.bounds(method, first), wide)
     anchor, boost = uniform(frame["anchor"]), uniform(frame["boost"])
-    rest = rest_of(columns, block) if (wide & (frame["anchor"] != 0)).any() else 0.0
+    rest: Any = rest_of(columns, block) if (wide & (frame["anchor"] != 0)).any() else 0.0
     values = Number(block, rest if is_zero(rest) else rest[:, kept]).above(anchor)
     sources = [(s.name, s.dtype) for s in columns]
     second = BlockSample(values, weights, boost, anchor, sources, usable)
@@ -141,6 +141,8 @@ def stack(parts: Sequence[Record]) -> Record:
             stacked[name] = pl.concat([part[name] for part in parts])
         elif isinstance(first, dict):
             stacked[name] = stack([part[name] for part in parts])
+        elif all(part.get(name) is first for part in parts):  # one of `TRUSTED`
+            stacked[name] = first
         else:
             shapes = [next(iter(part.values())).shape for part in parts]
             stacked[name] = np.vstack(

@@ -142,7 +142,7 @@ def _staged(
 
     def pack(scalars: Record) -> pl.Expr:
         derived.update(derive(scalars))
-        return pl.struct(**{k: v for k, v in derived.items() if isinstance(v, pl.Expr)})
+        return pl.struct(v.alias(k) for k, v in derived.items() if isinstance(v, pl.Expr))
 
     def unpack(packed: pl.Expr, *columns: Value) -> Value:
         record = {k: field(packed, k) if isinstance(v, pl.Expr) else v for k, v in derived.items()}

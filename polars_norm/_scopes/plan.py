@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import polars as pl
 import polars.selectors as cs
@@ -154,7 +155,7 @@ class Plan:
 
     def _attach(self, table: pl.LazyFrame, keep_all: bool = False) -> pl.LazyFrame:
         """Join a wide table onto the rows of its groups."""
-        order = "left" if keep_all else "none"
+        order: Literal["left", "none"] = "left" if keep_all else "none"
         if not self.by:
             return self.data.join(
                 table, how="cross", maintain_order=order, build_side="force_right"

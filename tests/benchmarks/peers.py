@@ -1,0 +1,115 @@
+"""The same job in other libraries, each called in its own usual way."""
+
+import gators.scalers
+import numpy as np
+import polars as pl
+from polars_ds.pipeline import Blueprint
+from scipy import stats
+from sklearn import preprocessing as sk
+
+
+def _quantile(x, level):
+    return x.quantile(level, "linear")
+
+
+# The centre and the divisor.
+AFFINE = {
+    "zscore": lambda x: (x.mean(), x.std(ddof=0)),
+    "minmax": lambda x: (x.min(), x.max() - x.min()),
+    "robust": lambda x: (x.median(), _quantile(x, 0.75) - _quantile(x, 0.25)),
+}
+FORMULAS = {name: lambda x, f=f: (x - f(x)[0]) / f(x)[1] for name, f in AFFINE.items()} | {
+    "maxabs": lambda x: x / x.abs().max(),
+    "winsorize": lambda x: x.cast(pl.Float64).clip(_quantile(x, 0.01), _quantile(x, 0.99)),
+    "rank": lambda x: (x.rank() - 1) / (x.count() - 1),
+    "unit": lambda x: x / pl.sum_horizontal(x * x).sqrt(),
+    "cv": lambda x: x.std(ddof=0) / x.mean(),
+    "moment": lambda x: x.kurtosis(fisher=False),
+    "tstat": lambda x: x.mean() / x.std() * x.count().sqrt(),
+    "rolling": lambda x: (
+        (x - x.rolling_mean(20, min_samples=2)) / x.rolling_std(20, min_samples=2, ddof=0)
+    ),
+    "expanding": lambda x: (
+        (x - x.cum_sum() / x.cum_count()) / x.rolling_std(2**31, min_samples=2, ddof=0)
+    ),
+    "ewm_zscore": lambda x: (
+        (x - x.ewm_mean(half_life=10)) / x.ewm_std(half_life=10, bias=True, min_samples=2)
+    ),
+}
+SKLEARN = {
+    "zscore": sk.StandardScaler,
+    "minmax": sk.MinMaxScaler,
+    "robust": sk.RobustScaler,
+    "maxabs": sk.MaxAbsScaler,
+    "yeo_johnson": sk.PowerTransformer,
+    "box_cox": lambda: sk.PowerTransformer("box-cox"),
+    "quantile": lambda: sk.QuantileTransformer(subsample=None),
+    "unit": sk.Normalizer,
+}
+GATORS = {
+    "zscore": gators.scalers.StandardScaler,
+    "minmax": gators.scalers.MinmaxScaler,
+    "robust": gators.scalers.RobustScaler,
+}
+POLARS_DS = {
+    "zscore": lambda plan, names: plan.scale(names, method="standard"),
+    "minmax": lambda plan, names: plan.scale(names, method="min_max"),
+    "maxabs": lambda plan, names: plan.scale(names, method="abs_max"),
+    "winsorize": lambda plan, names: plan.winsorize(names, 0.01, 0.99, "linear"),
+}
+SCIPY = {
+    "cv": stats.variation,
+    "moment": lambda x, **options: stats.kurtosis(x, fisher=False, **options),
+    "tstat": lambda x, **options: stats.ttest_1samp(x, 0, **options).statistic,
+}
+PANDAS = {
+    "rolling": lambda x: (x.rolling(20, min_periods=2), {"ddof": 0}),
+    "expanding": lambda x: (x.expanding(2), {"ddof": 0}),
+    "ewm_zscore": lambda x: (x.ewm(halflife=10, min_periods=2), {"bias": True}),
+}
+
+
+def fitters(name, df):
+    """Return, for each library, a function that fits the frame and returns what transforms."""
+    found = {}
+    if name in SKLEARN:
+        found["scikit-learn"] = lambda: SKLEARN[name]().fit(df)
+    if name in GATORS:
+        found["gators"] = lambda: GATORS[name]().fit(df)
+    if name in POLARS_DS:
+        found["polars-ds"] = lambda: POLARS_DS[name](Blueprint(df), df.columns).materialize()
+    return found
+
+
+def libraries(name, df):
+    """Return each library's way to do the whole job on a frame without groups."""
+    found = {peer: lambda fit=fit: fit().transform(df) for peer, fit in fitters(name, df).items()}
+    if name in SKLEARN:
+        found["scikit-learn"] = lambda: SKLEARN[name]().fit_transform(df)
+    if name in SCIPY:
+        policy = "omit" if np.isnan(df.to_numpy()).any() else "propagate"
+        found["SciPy"] = lambda: SCIPY[name](df.to_numpy(), nan_policy=policy)
+    if name in PANDAS:
+        table = df.to_pandas()
+
+        def with_pandas():
+            window, options = PANDAS[name](table)
+            return (table - window.mean()) / window.std(**options)
+
+        found["pandas"] = with_pandas
+    return found
+
+
+def by_hand(name, df, names, inverse):
+    """Return a fit by groups as people write it: aggregate, then join."""
+    x = pl.col(names)
+    centre, divisor = AFFINE[name](x)
+    params = df.group_by("g").agg(centre.name.suffix("_c"), divisor.name.suffix("_d")).lazy()
+    parts = [(pl.col(n), pl.col(f"{n}_c"), pl.col(f"{n}_d")) for n in names]
+    results = [x * d + c if inverse else (x - c) / d for x, c, d in parts]
+    return lambda data: (
+        data.lazy()
+        .join(params, on="g", how="left", maintain_order="left")
+        .select(results)
+        .collect()
+    )

@@ -1,0 +1,79 @@
+"""How time and peak memory grow with the data. Each run has a process of its own."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import polars as pl
+from data import make
+from timing import pretty, table
+
+import polars_norm as pn
+
+X = pl.exclude("g")
+STREAMED = {
+    "fit + transform": lambda lf: lf.norm.transform(lf.norm.fit(pn.ZScore(X))),
+    "fit + transform, 100 groups": lambda lf: lf.norm.transform(lf.norm.fit(pn.ZScore(), by="g")),
+    "one step": lambda lf: lf.norm.zscore(X),
+    "one step, 100 groups": lambda lf: lf.norm.zscore(by="g"),
+    "the bare formula": lambda lf: lf.with_columns((X - X.mean()) / X.std()),
+}
+GROWN = {
+    "rows": ((400_000, 20, 0), (4_000_000, 20, 0)),
+    "columns": ((2000, 500, 0), (2000, 5000, 0)),
+    "groups": ((2_000_000, 10, 10_000), (2_000_000, 10, 100_000)),
+}
+
+
+def peak():
+    line = next(
+        line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
+    )
+    return int(line.split()[1]) / 1024
+
+
+def stream(name, folder, files):
+    lf = pl.scan_parquet([f"{folder}/in.parquet"] * int(files))
+    start = time.perf_counter()
+    STREAMED[name](lf).sink_parquet(f"{folder}/out.parquet", compression="uncompressed")
+    print(time.perf_counter() - start, peak())
+
+
+def grow(lazy, rows, columns, groups):
+    df = make(int(rows), int(columns), groups=int(groups))
+    frame, before, times = df.lazy() if lazy == "lazy" else df, peak(), []
+    for _ in range(3):
+        start = time.perf_counter()
+        frame.norm.zscore(by="g" if int(groups) else None).lazy().collect()
+        times.append(time.perf_counter() - start)
+    print(min(times), peak() - before)
+
+
+def compare(label, *runs):
+    command = [sys.executable, __file__]
+    outputs = (subprocess.check_output([*command, *map(str, run)]).split() for run in runs)
+    (t1, m1), (t2, m2) = (map(float, output) for output in outputs)
+    return [label, f"{pretty(t1)} → {pretty(t2)}", f"{m1:.0f} → {m2:.0f} MB", f"{m2 / m1:.2f}×"]
+
+
+def main(seed):
+    with tempfile.TemporaryDirectory() as folder:
+        # One column has NaN, so that the careful passes run too.
+        data = make(5_000_000, 3, groups=100, state="NaN", seed=seed)
+        data.write_parquet(f"{folder}/in.parquet", compression="uncompressed")
+        rows = [compare(name, *(("stream", name, folder, n) for n in (2, 20))) for name in STREAMED]
+    print(
+        table(["Scan to sink, 10M → 100M rows", "Time", "Peak memory", "Growth"], rows), end="\n\n"
+    )
+    rows = [
+        compare(f"{what}, {kind}", *(("grow", kind, *size) for size in sizes))
+        for what, sizes in GROWN.items()
+        for kind in ("eager", "lazy")
+    ]
+    print(table(["`zscore` with ten times the", "Time", "Extra memory", "Growth"], rows))
+
+
+if __name__ == "__main__":
+    {"stream": stream, "grow": grow}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,145 @@
+"""The headline workloads, each beside all of its peers."""
+
+import subprocess
+import sys
+
+import numpy as np
+import peers
+import polars as pl
+import statsmodels.api as sm
+from data import make
+from sklearn.preprocessing import StandardScaler
+from timing import US, pretty, race, table
+
+import polars_norm as pn
+
+FORMULA = "formula"
+X = pl.exclude("g")
+
+
+def floor(df):
+    """One read of the data, and one read and write."""
+    return lambda: (df.lazy().sum().collect(), df.lazy().select(X + 1).collect())
+
+
+def scalers(seed):
+    df = make(2_000_000, 20, seed=seed)
+    for method in (pn.ZScore(), pn.MinMax()):
+        name, formula = method.name, peers.FORMULAS[method.name](X)
+        rivals = peers.libraries(name, df) | {
+            FORMULA: lambda f=formula: df.select(f),
+            "floor": floor(df),
+        }
+        yield f"Eager `{name}`, 2M × 20", getattr(df.norm, name), rivals
+        yield (
+            "The same, fit + transform",
+            lambda m=method: df.norm.transform(df.norm.fit(m)),
+            rivals,
+        )
+    bare, lf = peers.FORMULAS["zscore"](X), df.lazy()
+    lazy_formula = {FORMULA: lambda: lf.select(bare).collect()}
+    yield "Lazy `zscore`, 2M × 20", lambda: lf.norm.zscore().collect(), lazy_formula
+    yield (
+        "Expr `zscore`, 2M × 20",
+        lambda: df.select(X.norm.zscore()),
+        {FORMULA: lambda: df.select(bare)},
+    )
+    yield "The same, streaming", lambda: lf.select(X.norm.zscore()).collect(), lazy_formula
+    yield "`moment`, 2M × 20", lambda: df.norm.moment(order=4), peers.libraries("moment", df)
+    yield "`tstat`, 2M × 20", df.norm.tstat, peers.libraries("tstat", df)
+
+
+def groups(seed):
+    bare = peers.FORMULAS["zscore"](X).over("g")
+    for count in (100, 100_000):
+        df = make(2_000_000, 10, groups=count, seed=seed)
+        rivals = {FORMULA: lambda df=df: df.with_columns(bare)}
+        yield (
+            f"Eager `zscore`, 2M × 10, {count:,} groups",
+            lambda df=df: df.norm.zscore(by="g"),
+            rivals,
+        )
+
+
+def small(seed):
+    bare = peers.FORMULAS["zscore"](X)
+    for columns in (20, 5000):
+        df = make(1000, columns, seed=seed)
+        rivals = peers.libraries("zscore", df) | {FORMULA: lambda df=df: df.select(bare)}
+        yield f"Eager `zscore`, 1,000 × {columns:,}", df.norm.zscore, rivals
+    lf = df.lazy()
+    yield (
+        "Lazy `zscore`, 1,000 × 5,000",
+        lambda: lf.norm.zscore().collect(),
+        {FORMULA: lf.select(bare).collect},
+    )
+
+
+def serving(seed):
+    df = make(1000, 20, seed=seed)
+    fitted, scaler = pn.Fitted(df.norm.fit(pn.ZScore())), StandardScaler().fit(df.to_numpy())
+    row, record = df[:1].to_numpy(), df.row(0, named=True)
+    rivals = {"scikit-learn": lambda: scaler.transform(row)}
+    yield "One row of 20, as an array", lambda: fitted.transform(row), rivals
+    yield "One row of 20, as a dict", lambda: fitted.transform(record), rivals
+
+
+def skewed(seed):
+    df = make(1_000_000, 8, skewed=True, seed=seed)
+    for method in (pn.Robust(), pn.YeoJohnson(), pn.BoxCox(), pn.Quantile()):
+        label = f"`{method.name}`, 1M × 8, fit + transform"
+        yield (
+            label,
+            lambda m=method: df.norm.transform(df.norm.fit(m)),
+            peers.libraries(method.name, df),
+        )
+    rolling = peers.libraries("rolling", df)
+    yield (
+        "`rolling` z-score, 1M × 8",
+        lambda: df.norm.rolling(pn.ZScore(), 20, min_samples=2),
+        rolling,
+    )
+
+
+def regression(seed):
+    def influence(df):
+        design = sm.add_constant(df.drop("x0", "g", strict=False).to_numpy())
+        return sm.OLS(df["x0"].to_numpy(), design).fit().get_influence()
+
+    def ours(df, **options):
+        return lambda: df.norm.studentize("x0", **options)["x0_studentized"]
+
+    large, few = make(1_000_000, 6, seed=seed), make(2000, 6, seed=seed)
+    internal = {"statsmodels": lambda: influence(large).resid_studentized_internal}
+    yield "Internal residuals, 1M × 5", ours(large, kind="internal"), internal
+    external = {"statsmodels": lambda: influence(few).resid_studentized_external}
+    yield "External residuals, 2,000 × 5", ours(few), external
+    grouped = make(1_000_000, 6, groups=10_000, seed=seed).sort("g")
+    parts = grouped.partition_by("g")
+    loop = {
+        "statsmodels": lambda: np.hstack([influence(p).resid_studentized_internal for p in parts])
+    }
+    yield "Internal residuals, 1M × 5, 10,000 groups", ours(grouped, kind="internal", by="g"), loop
+
+
+def import_time():
+    code = "import polars, time; t = time.perf_counter(); import polars_norm; print(time.perf_counter() - t)"
+    return np.median(
+        [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
+    )
+
+
+def main(seed, match):
+    rows = []
+    for family in (scalers, groups, small, serving, skewed, regression):
+        for label, ours, rivals in family(seed):
+            if match and match not in f"{family.__name__} {label}":
+                continue
+            seconds, wrong = race({US: ours} | rivals, budget=1.5)
+            assert not wrong, f"{label}: the results of {wrong} differ from ours"
+            mine, least = seconds.pop(US), seconds.pop("floor", None)
+            speedups = ", ".join(f"{t / mine:.3g}× {name}" for name, t in seconds.items())
+            rows.append([label, pretty(mine), speedups, f"{mine / least:.2f}×" if least else ""])
+            print(*rows[-1], file=sys.stderr)
+    rows.append(["`import polars_norm`, after Polars", pretty(import_time()), "", ""])
+    print(table(["Workload", "Time", "Speed against", "Time over the memory floor"], rows))
