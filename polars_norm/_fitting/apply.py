@@ -13,12 +13,10 @@ from polars_norm._fitting.model import Link, Model, run
 from polars_norm._numerics import np
 from polars_norm._numerics.number import Number, as_result, number, result_dtype
 from polars_norm._numerics.ops import Value, alarm, keep
-from polars_norm._scopes import blocks
 from polars_norm._scopes.columns import Frame, Schema, col, frame_of, schema_of, unused_prefix
+from polars_norm._scopes.table import SHORT, Table
 
 Policy: TypeAlias = Literal["raise", "null"] | Model
-_SHORT = 2**15
-"""Up to this many rows, building and planning expressions takes longer than NumPy's arithmetic."""
 
 
 class Task(NamedTuple):
@@ -70,11 +68,28 @@ def gap_free(model: Model, name: str, x: pl.Expr, dtype: pl.DataType) -> pl.Expr
 
 
 def compute(
-    frame: pl.DataFrame, schema: Schema, model: Model, task: Task, group: pl.Series | None
+    frame: pl.DataFrame,
+    schema: Schema,
+    model: Model,
+    task: Task,
+    group: pl.Series | None,
+    table: Table | None = None,
 ) -> pl.DataFrame:
-    """Transform a frame in which every row has its parameters, or needs none."""
-    if frame.height <= _SHORT or not model.affine:
-        return _in_blocks(frame, model, task, None if group is None else group.to_numpy())
+    """Transform a frame in which every row has its parameters, or needs none.
+
+    `table` is the task's inputs, if they have been read already.
+    """
+    if frame.height <= SHORT or not model.affine:
+        numbers = None if group is None else group.to_numpy().astype(np.intp)
+        results: dict[str, pl.Series] = {}
+        for places, links in model.chains(task.fitted):
+            inputs, outputs = ([names[i] for i in places] for names in (task.inputs, task.outputs))
+            own = table or Table(frame, {name: schema[name] for name in inputs})
+            results.update(
+                zip(outputs, _chain(links, own, outputs, numbers, task.inverse), strict=True)
+            )
+        kept = (results[n] if n in results else frame.get_column(n) for n in schema)
+        return frame_of([*kept, *(results[n] for n in task.outputs if n not in schema)])
     name = unused_prefix(schema)
     data = frame.lazy() if group is None else frame.with_columns(group.alias(name)).lazy()
     results = expressions(model, task, schema, None if group is None else pl.col(name), {})
@@ -185,35 +200,22 @@ def _complaint(
     return pl.any_horizontal(gaps.values()), message
 
 
-def _in_blocks(frame: pl.DataFrame, model: Model, task: Task, group: Any) -> pl.DataFrame:
-    columns = dict(zip(frame.columns, frame.get_columns(), strict=True))
-    results: dict[str, pl.Series] = {}
-    for places, links in model.chains(task.fitted):
-        inputs = [columns[task.inputs[place]] for place in places]
-        outputs = [task.outputs[place] for place in places]
-        results.update(
-            zip(outputs, _chain(links, inputs, outputs, group, task.inverse), strict=True)
-        )
-    return frame_of(list((columns | {name: results[name] for name in task.outputs}).values()))
-
-
 def _chain(
-    links: list[Link], inputs: list[pl.Series], outputs: list[str], group: Any, inverse: bool
+    links: list[Link], table: Table, outputs: list[str], group: Any, inverse: bool
 ) -> list[pl.Series]:
     def work(batch: slice) -> list[pl.Series]:
-        part = inputs[batch]
-        own = links if len(part) == len(inputs) else [link.narrow(batch) for link in links]
-        x = blocks.to_block(part)
-        rest = 0.0 if inverse else blocks.rest_of(part, x)
-        return _like(run_block(own, Number(x, rest), group, inverse), part, outputs[batch])
+        x = table.block(batch)
+        own = links if len(x) == len(outputs) else [link.narrow(batch) for link in links]
+        rest = 0.0 if inverse else table.rest(batch, x)
+        return table.like(run_block(own, Number(x, rest), group, inverse), batch, outputs[batch])
 
-    return [s for part in blocks.in_batches(work, len(inputs), inputs[0].len()) for s in part]
+    return [column for part in table.map(work) for column in part]
 
 
 def run_block(links: Sequence[Link], x: Number, group: Any, inverse: bool) -> Any:
     """Apply a chain to a block, in pieces whose intermediates stay in the cache."""
     columns, rows = x.value.shape
-    length = max(1, _SHORT // columns)
+    length = max(1, SHORT // columns)
     if rows <= length or rows <= 4096:
         return run(links, x, group, inverse)
     y = np.empty_like(x.value)
@@ -222,19 +224,3 @@ def run_block(links: Sequence[Link], x: Number, group: Any, inverse: bool) -> An
         part = Number(*(v[:, piece] if isinstance(v, np.ndarray) else v for v in x))
         y[:, piece] = run(links, part, None if group is None else group[piece], inverse)
     return y
-
-
-def _like(y: Any, inputs: list[pl.Series], names: list[str]) -> list[pl.Series]:
-    """Return the rows of a block as columns, with the nulls and result dtypes of the inputs."""
-    nulls = sum(map(pl.Series.null_count, inputs))
-    only_nulls = bool(nulls) and nulls == np.count_nonzero(np.isnan(y))
-    narrow = [result_dtype(s.dtype) is pl.Float32 for s in inputs]
-    results = blocks.from_block(y.astype(np.float32) if all(narrow) else y, names, only_nulls)
-    if any(narrow) and not all(narrow):
-        results = [s.cast(pl.Float32) if n else s for s, n in zip(results, narrow, strict=True)]
-    if nulls and not only_nulls:
-        masked = (
-            keep(x.is_not_null(), y) for x, y in zip(map(pl.lit, inputs), results, strict=True)
-        )
-        results = pl.select(masked).get_columns()
-    return results

@@ -16,8 +16,8 @@ from polars_norm._numerics.number import Number, check_numeric, number
 from polars_norm._numerics.ops import Record, Value, keep
 from polars_norm._numerics.sample import ExprSample
 from polars_norm._scopes import passes
-from polars_norm._scopes.blocks import to_block
 from polars_norm._scopes.columns import beside_keys, col, frame_of, schema_of, unused_prefix
+from polars_norm._scopes.table import to_block
 
 
 class Drift:

@@ -11,11 +11,11 @@ import polars as pl
 from polars_norm._fitting.apply import Task, apply
 from polars_norm._fitting.keys import sort_order
 from polars_norm._fitting.measure import finish, measure
-from polars_norm._fitting.model import Model, Step, is_grid
+from polars_norm._fitting.model import Model, Step
 from polars_norm._methods import Method
 from polars_norm._numerics import np
 from polars_norm._numerics.ops import Record
-from polars_norm._scopes.blocks import flags
+from polars_norm._scopes.blocks import take_cells
 from polars_norm._scopes.columns import (
     By,
     Schema,
@@ -25,6 +25,7 @@ from polars_norm._scopes.columns import (
     schema_of,
     weight_names,
 )
+from polars_norm._scopes.table import flags, is_decimal
 
 
 def check_methods(methods: Sequence[Any]) -> list[Method]:
@@ -50,53 +51,38 @@ def fit(frame: pl.DataFrame | pl.LazyFrame, methods: Sequence[Method], by: By) -
     for method, chosen in zip(methods, choices, strict=True):
         again = [name for name in chosen if name in depth]
         source = _transformed(frame, model, again) if again else frame
-        groups, step = fit_step(source, chosen | dict.fromkeys(again, pl.Float64()), keys, method)
+        chosen = chosen | dict.fromkeys(again, pl.Float64())
+        groups, stats, *_ = measure(source, chosen, keys, method)
+        step = as_step(method, chosen, stats)
         if keys:
             order = sort_order(groups)
-            groups, step = groups[order], pick(step, slice(None), order)
+            groups, step = groups[order], _pick(step, slice(None), order)
         steps = _by_depth(step, [depth[name] for name in chosen]) if again else [step]
         depth.update(chosen.keys())
         model = Model(groups, list(depth), model.steps + steps)
     return model
 
 
-def fit_step(
-    frame: pl.DataFrame | pl.LazyFrame, chosen: Schema, keys: list[str], method: Method
-) -> tuple[pl.DataFrame, Step]:
-    groups, stats = measure(frame, chosen, keys, method)
+def as_step(method: Method, chosen: Schema, stats: Record) -> Step:
     dtypes = list(chosen.values())
-    found = finish(method, stats, flags(dtypes, lambda dtype: type(dtype) is pl.Decimal))
-    known = stats["n"] > 0
+    found, known = finish(method, stats, flags(dtypes, is_decimal)), stats["n"] > 0
     names = [type(dtype).__name__ for dtype in dtypes]
-    return groups, Step(method, 0, list(chosen), names, found, np.ones_like(known), known)
+    return Step(method, 0, list(chosen), names, found, np.ones(known.shape, bool), known)
 
 
-def pick(step: Step, rows: Any, groups: Any) -> Step:
+def _pick(step: Step, rows: Any, groups: Any) -> Step:
     """Return some columns and groups of a step."""
     cells = np.arange(step.known.size).reshape(step.known.shape)[rows][:, groups]
     kept = np.arange(len(step.columns))[rows]
-    fit: Record = {}
-    for name, x in step.fit.items():
-        if isinstance(x, pl.Series):
-            fit[name] = x.gather(cells.ravel())
-        elif not isinstance(x, dict):
-            fit[name] = x.take(cells) if is_grid(x) else x
     columns, dtypes = [step.columns[i] for i in kept], [step.dtypes[i] for i in kept]
-    return Step(
-        step.method,
-        step.index,
-        columns,
-        dtypes,
-        fit,
-        step.listed.take(cells),
-        step.known.take(cells),
-    )
+    masks = step.listed.take(cells), step.known.take(cells)
+    return Step(step.method, step.index, columns, dtypes, take_cells(step.fit, cells), *masks)
 
 
 def _by_depth(step: Step, depths: list[int]) -> list[Step]:
     steps = []
     for depth in sorted(set(depths)):
-        steps.append(pick(step, np.equal(depths, depth), slice(None)))
+        steps.append(_pick(step, np.equal(depths, depth), slice(None)))
         steps[-1].index = depth
     return steps
 

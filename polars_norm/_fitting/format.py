@@ -19,8 +19,8 @@ from polars_norm._fitting.schema import (
 )
 from polars_norm._methods import METHODS, Method
 from polars_norm._numerics import np
-from polars_norm._scopes.blocks import from_block, to_block
 from polars_norm._scopes.columns import col, frame_of
+from polars_norm._scopes.table import from_block, to_block
 
 
 def write(model: Model) -> pl.DataFrame:

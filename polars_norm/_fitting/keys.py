@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
 
-from polars_norm._scopes.columns import Schema, check_present, col, frame_of, unused_prefix
+from polars_norm._scopes.columns import (
+    Schema,
+    check_present,
+    col,
+    frame_of,
+    numbered_names,
+    unused_prefix,
+)
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -41,18 +47,14 @@ def group_numbers(frame: pl.DataFrame, schema: Schema, groups: pl.DataFrame) -> 
     return numbered.select(name).collect(engine="streaming").to_series()
 
 
-def _numbered_names(keys: Iterable[pl.Series]) -> pl.DataFrame:
-    return frame_of(key.alias(str(i)) for i, key in enumerate(keys))
-
-
 def sort_order(groups: pl.DataFrame) -> Any:
-    keys = _numbered_names(groups)
+    keys = numbered_names(groups)
     return keys.select(pl.arg_sort_by(keys.columns, nulls_last=True)).to_series().to_numpy()
 
 
 def distinct(keys: list[pl.Series]) -> pl.DataFrame:
     """Return the groups that these keys form, sorted."""
-    groups = _numbered_names(keys).unique().sort(pl.all(), nulls_last=True)
+    groups = numbered_names(keys).unique().sort(pl.all(), nulls_last=True)
     return frame_of(group.alias(key.name) for group, key in zip(groups, keys, strict=True))
 
 

@@ -10,8 +10,8 @@ import polars as pl
 from polars_norm._fitting.model import Model
 from polars_norm._methods import Affine, options
 from polars_norm._numerics import np
-from polars_norm._scopes.blocks import from_block
 from polars_norm._scopes.columns import beside_keys, frame_of
+from polars_norm._scopes.table import from_block
 
 
 def compose(model: Model, column: str) -> tuple[Any, Any, Any, Any]:

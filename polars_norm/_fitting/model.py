@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from polars_norm._methods import Affine, Method
 from polars_norm._numerics import np
+from polars_norm._numerics.caching import cached
 from polars_norm._numerics.number import Number
 from polars_norm._numerics.ops import Record, Value, keep, let, uniform, where
 
@@ -37,7 +37,7 @@ class Step:
         """Return a field as it is stored: without parameters, `n` is 0 and all else is NaN."""
         return np.where(self.known, self.fit.get(name, np.nan), 0.0 if name == "n" else np.nan)
 
-    @cached_property
+    @cached
     def constants(self) -> Record:
         with np.errstate(all="ignore"):
             constants = self.method.constants(self.fit)
@@ -89,7 +89,7 @@ class Model:
     columns: list[str]
     steps: list[Step]
 
-    @cached_property
+    @cached
     def cells(self) -> dict[str, list[tuple[int, int]]]:
         """Each column's steps in order, as the place of the step and of the column in it."""
         cells: dict[str, list[tuple[int, int]]] = {name: [] for name in self.columns}
@@ -98,12 +98,12 @@ class Model:
                 cells[name].append((s, row))
         return cells
 
-    @cached_property
+    @cached
     def complete(self) -> bool:
         """Whether every group has parameters for every column."""
         return all(step.known.all() for step in self.steps)
 
-    @cached_property
+    @cached
     def affine(self) -> bool:
         return all(isinstance(step.method, Affine) for step in self.steps)
 

@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 import polars as pl
 
-from polars_norm._fitting.apply import Task, apply
-from polars_norm._fitting.fit import fit_step
+from polars_norm._fitting.apply import Task, apply, compute
+from polars_norm._fitting.fit import as_step
 from polars_norm._fitting.keys import sort_order
 from polars_norm._fitting.measure import measure
 from polars_norm._fitting.model import Model
 from polars_norm._methods import Estimator, Method
 from polars_norm._numerics import np
-from polars_norm._numerics.number import result_dtype
 from polars_norm._scopes import expression, passes
-from polars_norm._scopes.blocks import from_block
 from polars_norm._scopes.columns import (
     By,
     Frame,
@@ -30,15 +28,19 @@ from polars_norm._scopes.columns import (
     weight_names,
 )
 from polars_norm._scopes.plan import Plan
+from polars_norm._scopes.table import flags, from_block, is_narrow
 
 
 def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
     schema, keys, chosen = _resolve(frame, method, by)
     outputs = output_names(chosen, suffix, schema)
     if isinstance(frame, pl.DataFrame):
-        groups, step = fit_step(frame, chosen, keys, method)
-        task = Task(step.columns, step.columns, outputs)
-        return apply(frame, Model(groups, step.columns, [step]), task, "null")
+        groups, stats, table, grouping = measure(frame, chosen, keys, method)
+        step = as_step(method, chosen, stats)
+        model, task = Model(groups, step.columns, [step]), Task(step.columns, step.columns, outputs)
+        if table is None or method.weights is not None:  # a value may have no weight in its group
+            return apply(frame, model, task, "null")
+        return compute(frame, schema, model, task, grouping and grouping.numbers(), table)
     if passes.has_quick(method):
         return Plan(frame, chosen, keys, method, unused_prefix([*schema, *outputs])).transform(
             outputs
@@ -68,11 +70,10 @@ def summarize(frame: Frame, method: Estimator, by: By, suffix: str) -> Frame:
     outputs = output_names(chosen, suffix, keys)
     if isinstance(frame, pl.LazyFrame):
         return Plan(frame, chosen, keys, method, unused_prefix(schema)).summarize(outputs)
-    groups, stats = measure(frame, chosen, keys, method)
+    groups, stats, *_ = measure(frame, chosen, keys, method)
     with np.errstate(all="ignore"):
-        values = from_block(method.parameters(stats)["value"], outputs, nan_to_null=True)
-    narrow = (result_dtype(dtype) is pl.Float32 for dtype in chosen.values())
-    values = [s.cast(pl.Float32) if n else s for s, n in zip(values, narrow, strict=True)]
+        found = method.parameters(stats)["value"]
+        values = from_block(found, outputs, True, flags(list(chosen.values()), is_narrow))
     summary = frame_of([*groups, *values])
     return summary[sort_order(groups)] if keys else summary
 

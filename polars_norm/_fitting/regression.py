@@ -15,7 +15,6 @@ from polars_norm._numerics import np
 from polars_norm._numerics.least_squares import Regression, Runs
 from polars_norm._numerics.number import EXACT_INTEGERS, result_dtype
 from polars_norm._numerics.ops import is_zero
-from polars_norm._scopes import blocks
 from polars_norm._scopes.columns import (
     By,
     Frame,
@@ -26,6 +25,7 @@ from polars_norm._scopes.columns import (
     output_names,
     schema_of,
 )
+from polars_norm._scopes.table import rest_of, to_block
 
 _PRECISIONS: dict[type, float] = {pl.Float16: 2.0**-11, pl.Float32: 2.0**-24}
 
@@ -58,7 +58,7 @@ class Design:
     def solve(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Any, Any, Regression | None]:
         """Return the groups, those with usable rows, these rows by group, and their fit."""
         columns = [frame[name] for name in (*self.on, self.y)]
-        block = np.array(blocks.to_block(columns), order="C")
+        block = np.array(to_block(columns), order="C")
         usable = np.isfinite(block).all(axis=0)
         rows: Any = slice(None) if usable.all() else np.flatnonzero(usable)
         groups, lengths = pl.DataFrame(), np.array([np.count_nonzero(usable)])
@@ -69,7 +69,7 @@ class Design:
             rows = np.flatnonzero(usable)[pl.Series(group).arg_sort().to_numpy()]
         if not usable.any():
             return groups, lengths > 0, rows, None
-        rests = [blocks.rest_of([s], x) for s, x in zip(columns, block, strict=True)]
+        rests = [rest_of([s], x) for s, x in zip(columns, block, strict=True)]
         rests = [rest if is_zero(rest) else rest[0, rows] for rest in rests]
         block = block if isinstance(rows, slice) else block.take(rows, axis=1)
         precisions = [_precision(s.dtype, x) for s, x in zip(columns, block, strict=True)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from datetime import date
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -12,9 +11,10 @@ import polars as pl
 from polars_norm._fitting.model import Chain, Model, run
 from polars_norm._numerics import np
 from polars_norm._numerics.block import CHUNK
-from polars_norm._numerics.number import EXACT_INTEGERS, Number
-from polars_norm._scopes import blocks
+from polars_norm._numerics.caching import cached
+from polars_norm._numerics.number import Number
 from polars_norm._scopes.columns import frame_of
+from polars_norm._scopes.table import fits_float, in_batches
 
 OnFrame: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
@@ -36,7 +36,7 @@ class Server:
         if data.shape[-1:] != (len(self.columns),) or data.ndim > 2:
             return None
         kind = data.dtype.char
-        if kind != "d" and not (kind in "ef" or (data.dtype.kind in "iu" and _small(data))):
+        if kind != "d" and not (kind in "ef" or (data.dtype.kind in "iu" and fits_float(data))):
             return None
         if kind == "d" and data.size <= CHUNK:
             y = self._run(data.T if data.ndim == 2 else data[:, None], None, inverse)
@@ -47,7 +47,7 @@ class Server:
         def work(batch: slice) -> None:
             result[batch] = self._run(rows[batch].T.astype(float, copy=False), None, inverse).T
 
-        blocks.in_batches(work, *rows.shape)
+        in_batches(work, *rows.shape)
         return result.reshape(data.shape)
 
     def record_as_frame(
@@ -98,7 +98,7 @@ class Server:
         if not (kinds and kinds <= {float, int} and (self.grouped or self._complete)):
             return None
         x = np.array(values, dtype=float)
-        if int in kinds and not _small(x):
+        if int in kinds and not fits_float(x):
             return None
         result = record.copy()
         result.update(zip(self.columns, self._run(x[:, None], group, inverse).ravel().tolist()))  # noqa: B905
@@ -122,11 +122,11 @@ class Server:
             raise KeyError(key)
         return number
 
-    @cached_property
+    @cached
     def _by(self) -> list[str]:
         return self.model.groups.columns
 
-    @cached_property
+    @cached
     def _groups(self) -> dict[tuple[Any, ...], tuple[Any, tuple[type, ...]]]:
         """The number of each group that has all its parameters."""
         model = self.model
@@ -138,24 +138,18 @@ class Server:
         rows = zip(model.groups.iter_rows(), numbers, whole, strict=True)
         return {key: (number, tuple(map(type, key))) for key, number, usable in rows if usable}
 
-    @cached_property
+    @cached
     def _chains(self) -> list[Chain]:
         return self.model.chains(self.columns)
 
-    @cached_property
+    @cached
     def _complete(self) -> bool:
         return bool(self.columns) and self.model.complete
 
-    @cached_property
+    @cached
     def _quiet(self) -> bool:
         """Whether the formulas never make NumPy warn. Silencing it costs as much as running one."""
         return self.model.affine
-
-
-def _small(integers: Any) -> bool:
-    return not integers.size or bool(
-        integers.max() < EXACT_INTEGERS and integers.min() > -EXACT_INTEGERS
-    )
 
 
 def _is_scalar(value: Any) -> bool:

@@ -130,7 +130,7 @@ class ZScore(Affine):
     """
 
     name = "zscore"
-    streams = True
+    streams = averages = True
     ddof: int
     with_mean: bool
     with_std: bool

@@ -30,6 +30,8 @@ class Estimator(ABC):
     name: ClassVar[str]
     streams: ClassVar[bool] = False
     """Whether the statistics are sums and extremes, which are cheap and hold no column."""
+    averages: ClassVar[bool] = False
+    """Whether the mean is among the statistics, where any value that is not finite shows."""
     scalar: ClassVar[bool] = True
     """Whether each statistic is a single number, so that a quick pass can be checked."""
 

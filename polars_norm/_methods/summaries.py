@@ -12,7 +12,7 @@ from polars_norm._numerics.sample import WholeSample
 class Summary(Estimator):
     """An estimator whose one parameter is `value`."""
 
-    streams = True
+    streams = averages = True
 
     def statistics(self, x: WholeSample) -> Record:
         return {"n": x.count(), "mean": x.mean(), "spread": x.std()}

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from polars_norm._numerics import np
+from polars_norm._numerics.caching import cached
 from polars_norm._numerics.ops import Value, times
 from polars_norm._numerics.sample import Solver, WholeSample, interpolate, knot_positions
 
@@ -29,7 +29,7 @@ class BlockSample(WholeSample):
     weights: Any = None
     boost: Value = 1.0
     anchor: Value = 0.0
-    sources: Sequence[tuple[str, pl.DataType]] = ()
+    sources: Iterable[tuple[str, pl.DataType]] = ()
     usable: Any = None
 
     def count(self) -> Any:
@@ -84,13 +84,13 @@ class BlockSample(WholeSample):
             found.append(solver(row, float(anchors[i]), *source) if row.size else {})
         return {name: np.array([[row.get(name, math.nan)] for row in found]) for name in fields}
 
-    @cached_property
+    @cached
     def _length(self) -> Any:
         if self.usable is None:
             return np.full((len(self.values), 1), self.values.shape[1])
         return self.usable.sum(axis=1, keepdims=True)
 
-    @cached_property
+    @cached
     def _count(self) -> Any:
         return self._length.astype(float) if self.weights is None else self._total(self.weights)
 
@@ -103,20 +103,22 @@ class BlockSample(WholeSample):
     def _chunks(self, x: Any) -> list[Any]:
         return [x[:, start : start + CHUNK] for start in range(0, x.shape[1], CHUNK)]
 
-    @cached_property
+    @cached
     def _moments(self) -> tuple[Any, Any]:
         """The mean and the variance of the boosted values."""
         x = times(self.values, self.boost)
-        if self.usable is not None or self.weights is not None:
+        if self.weights is not None:
             mean = self._average(x)
             return mean, self._average(np.square(x - mean))
+        if self.usable is not None:
+            return _moments(x, self.usable, self._count)
         chunks = self._chunks(x)
         if len(chunks) == 1:
             return _moments(x)
         means, variances = (np.hstack(part) for part in zip(*map(_moments, chunks), strict=True))
         return pool(np.array([[chunk.shape[1] for chunk in chunks]]), means, variances, axis=1)
 
-    @cached_property
+    @cached
     def _extremes(self) -> tuple[Any, Any]:
         least, most = (np.minimum, np.maximum) if self.usable is None else (np.fmin, np.fmax)
         ends = [
@@ -135,7 +137,7 @@ class BlockSample(WholeSample):
         start = np.arange(rows)[:, None] * width
         return interpolate(ordered, start, start + np.maximum(self._length - 1, 0), positions)
 
-    @cached_property
+    @cached
     def _sorted(self) -> Any:
         return np.sort(self.values, axis=1).ravel()
 
@@ -147,11 +149,12 @@ def pool(counts: Any, means: Any, variances: Any, axis: int) -> tuple[Any, Any]:
     return mean, (shares * (variances + np.square(means - mean))).sum(axis, keepdims=True)
 
 
-def _moments(x: Any) -> tuple[Any, Any]:
+def _moments(x: Any, usable: Any = None, count: Any = None) -> tuple[Any, Any]:
     def from_sums(x: Any) -> tuple[Any, Any]:
+        x, n = (x, x.shape[1]) if usable is None else (np.where(usable, x, 0.0), count)
         # `einsum` releases the GIL and, unlike `dot`, starts no BLAS threads.
-        mean = np.einsum("ij->i", x)[:, None] / x.shape[1]
-        return mean, np.einsum("ij,ij->i", x, x)[:, None] / x.shape[1] - mean * mean
+        mean = np.einsum("ij->i", x)[:, None] / n
+        return mean, np.einsum("ij,ij->i", x, x)[:, None] / n - mean * mean
 
     mean, variance = from_sums(x)
     if (mean * mean > 1e3 * variance).any():  # the subtraction cost too many digits

@@ -85,7 +85,7 @@ def settle(stats: Record, decimal: Value) -> Record:
     anchor = stats["anchor"]
     centre, spread = centre_and_spread(stats)
     close = abs(anchor + centre) <= _ONE_FLOAT * np.where(spread > 0, spread, 1.0)
-    exact = ((anchor + centre) - anchor == centre) & ~decimal
+    exact = ((anchor + centre) - anchor == centre) & (decimal ^ True)
     stats = dict(stats)
     if "spread" in stats:
         flat = is_flat(stats)

@@ -1,9 +1,11 @@
-"""Columns of a DataFrame as NumPy blocks, and their statistics."""
+"""Statistics of a DataFrame, taken on NumPy blocks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import polars as pl
 
@@ -11,130 +13,173 @@ from polars_norm._methods import Estimator
 from polars_norm._numerics import np
 from polars_norm._numerics.block import CHUNK, BlockSample
 from polars_norm._numerics.conditioning import conclude, condition, trusted
-from polars_norm._numerics.number import EXACT_INTEGERS, Number, is_wide, number
-from polars_norm._numerics.ops import Record, is_zero, uniform
+from polars_norm._numerics.number import Number, is_wide
+from polars_norm._numerics.ops import Record, Value, is_zero, uniform
 from polars_norm._scopes import passes
-from polars_norm._scopes.columns import Schema, frame_of
-
-T = TypeVar("T")
-
-
-def in_batches(work: Callable[[slice], T], columns: int, rows: int) -> list[T]:
-    """Run the work on runs of columns that fit the cache, in threads if there is enough of it."""
-
-    def run(batch: slice) -> T:
-        with np.errstate(all="ignore"):  # NaN and infinities are data
-            return work(batch)
-
-    width = max(1, CHUNK // max(rows, 1))
-    batches = [slice(start, start + width) for start in range(0, columns, width)]
-    if len(batches) <= 2 and rows < CHUNK:
-        return list(map(run, batches))
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-        return list(pool.map(run, batches))
+from polars_norm._scopes.columns import frame_of, numbered_names
+from polars_norm._scopes.table import Table, is_float64, to_block
 
 
-def to_block(columns: Sequence[pl.Series]) -> Any:
-    """Return the columns as the rows of a Float64 array, with NaN for null."""
-    floats = [s if type(s.dtype) is pl.Float64 else s.cast(pl.Float64) for s in columns]
-    return floats[0].to_numpy()[None] if len(floats) == 1 else frame_of(floats).to_numpy().T
+@dataclass
+class _Block:
+    """Samples of equal length, one to a row: columns, or the groups of columns."""
+
+    values: Any
+    rest: Callable[[], Any]
+    weights: Any
+    source: Any
+    """The place in the table of each row's column."""
+    usable: Any = None
+
+    def select(self, cut: Callable[[Any], Any], source: Any) -> _Block:
+        """Return the block that results from cutting each of its arrays in the same way."""
+
+        def each(x: Value) -> Value:
+            return x if x is None or is_zero(x) else cut(x)
+
+        parts = each(self.values), lambda: each(self.rest()), each(self.weights)
+        return _Block(*parts, source, each(self.usable))
+
+    def rows(self, which: Any) -> _Block:
+        return self.select(lambda x: x[which], self.source[which])
+
+    def groups(self, members: Any) -> _Block:
+        """Return a row per column and group. Members past the end of the data are padding."""
+
+        def cut(x: Any) -> Any:
+            if members[0, -1] == x.shape[1]:
+                x = np.column_stack([x, np.full(len(x), np.nan)])
+            return x.take(members, axis=1, mode="clip").reshape(-1, members.shape[1])
+
+        return self.select(cut, self.source.repeat(len(members)))
+
+    def masked(self) -> _Block:
+        """Return the block with only usable values counted."""
+        usable = passes.usable(self.values, self.weights)
+        if usable.all():
+            return self
+        if len(usable) == 1 and usable.any():  # a lone sample can drop the others
+            mask = pl.Series(usable[0])
+            return self.select(lambda x: pl.Series(x[0]).filter(mask).to_numpy()[None], self.source)
+        return replace(self, values=np.where(usable, self.values, np.nan), usable=usable)
 
 
-def rest_of(columns: Sequence[pl.Series], block: Any) -> Any:
-    """Return what `to_block` rounded away."""
-    wide = [dtype for dtype in {s.dtype for s in columns} if is_wide(dtype)]
-    if not wide or (all(dtype.is_integer() for dtype in wide) and not exceeds_float(block)):
-        return 0.0
-    rests = {s.name: number(pl.nth(i), s.dtype).rest for i, s in enumerate(columns)}
-    frame = frame_of(columns).with_columns(**rests)
-    return to_block(frame.get_columns())
+class Grouping:
+    """The rows of each group, arranged so that groups of one size form a rectangle."""
+
+    def __init__(self, keys: list[pl.Series]) -> None:
+        plain = numbered_names(keys)
+        members = plain.with_row_index("rows").group_by(plain.columns).agg("rows")
+        sizes = members["rows"].list.len().to_numpy()
+        order = sizes.argsort()
+        members, self.sizes = members[order], sizes[order].astype(np.intp)
+        self.groups = frame_of(members[str(i)].alias(key.name) for i, key in enumerate(keys))
+        self.rows = members["rows"].explode(empty_as_null=False).to_numpy().astype(np.intp)
+
+    def numbers(self) -> pl.Series:
+        """Return the number of each row's group."""
+        numbers = np.empty(self.rows.size, np.uint32)
+        numbers[self.rows] = np.arange(self.sizes.size, dtype=np.uint32).repeat(self.sizes)
+        return pl.Series(numbers)
+
+    def rectangles(self, columns: int) -> list[Any]:
+        """Return the members of the groups in order, with a row for each group."""
+        sizes, rows = self.sizes, self.rows
+        if sizes.size * sizes[-1] * columns <= CHUNK:  # padding is cheaper than many small calls
+            members = np.full((sizes.size, sizes[-1]), rows.size)
+            members[np.arange(sizes[-1]) < sizes[:, None]] = rows
+            return [members]
+        kinds, counts = np.unique(sizes, return_counts=True)
+        parts = np.split(rows, (kinds * counts).cumsum()[:-1])
+        return [part.reshape(-1, size) for part, size in zip(parts, kinds, strict=True)]
 
 
-def exceeds_float(integers: Any) -> bool:
-    return bool((abs(integers) >= EXACT_INTEGERS).any())
-
-
-def from_block(block: Any, names: Sequence[str], nan_to_null: bool = False) -> list[pl.Series]:
-    """Return the rows of an array as columns. Slicing one Series is cheaper than making many."""
-    flat, rows = pl.Series(block.ravel(), nan_to_null=nan_to_null), block.shape[1]
-    return [flat.slice(i * rows, rows).alias(name) for i, name in enumerate(names)]
-
-
-def flags(dtypes: Sequence[pl.DataType], test: Callable[[pl.DataType], bool]) -> Any:
-    """Return a test of each column's dtype, shaped to go with a block's statistics."""
-    return np.array([test(dtype) for dtype in dtypes])[:, None]
-
-
-def measure(frame: pl.DataFrame, chosen: Schema, method: Estimator) -> Record:
-    """Return each statistic of a frame with rows as an array, with a row per column."""
-    columns = [frame.get_column(name) for name in chosen]
-    dtypes = list(chosen.values())
+def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Record:
+    """Return each statistic of a table with rows, with a row per column and a column per group."""
     weights = None
     if method.weights is not None:
-        weights = passes.checked_weights(to_block([frame[method.weights]]), method.weights)
+        weights = passes.checked_weights(to_block([table.frame[method.weights]]), method.weights)
+    places = np.arange(len(table.names))
+    rectangles = (
+        [] if grouping is None else grouping.rectangles(min(places.size, CHUNK // table.rows + 1))
+    )
+    facts = {"wide": table.flags(is_wide), "float64": table.flags(is_float64)}
 
     def work(batch: slice) -> Record:
-        part, wide = columns[batch], flags(dtypes[batch], is_wide)
-        if len(part) == 1 and weights is None and 0 < part[0].null_count() < frame.height:
-            part = [part[0].alias("x").drop_nulls().alias(part[0].name)]
-        block = to_block(part)
-        if not passes.has_quick(method):
-            return _careful(method, part, block, weights, wide)
-        stats = passes.quick(method, BlockSample(block))
-        doubtful = np.flatnonzero(~trusted(stats, wide))
-        stats |= passes.TRUSTED
-        if not doubtful.size:
-            return stats
-        if doubtful.size == len(part):
-            return _careful(method, part, block, None, wide)
-        again = _careful(method, [part[i] for i in doubtful], block[doubtful], None, wide[doubtful])
-        return patch(stats, again, doubtful)
+        source = places[batch]
+        if not rectangles and weights is None and source.size == 1:
+            column = table.series[source[0]]
+            if 0 < column.null_count() < table.rows:  # dropping nulls is quicker than masking
+                dense = column.alias("x").drop_nulls().alias(column.name).to_frame()
+                return measure(Table(dense, {column.name: column.dtype}), method, None)
+        values = table.block(batch)
+        shared = None if weights is None else np.broadcast_to(weights, values.shape)
+        block = _Block(values, cache(lambda: table.rest(batch, values)), shared, source)
+        if not rectangles:
+            return _measure(method, block, table, facts)
+        parts = [_measure(method, block.groups(members), table, facts) for members in rectangles]
+        counts = np.array([source.size * len(members) for members in rectangles])
+        cells = np.split(np.arange(counts.sum()), counts.cumsum()[:-1])
+        return take_cells(stack(parts), np.hstack([c.reshape(source.size, -1) for c in cells]))
 
-    return stack(in_batches(work, len(columns), frame.height))
+    return stack(table.map(work))
 
 
-def _careful(
-    method: Estimator, columns: Sequence[pl.Series], block: Any, weights: Any, wide: Any
-) -> Record:
-    usable = passes.usable(block, weights)
-    kept: Any = slice(None)
-    if usable.all():
-        usable = None
-    elif len(block) == 1 and usable.any():  # a lone column can simply drop what does not count
-        kept, usable = usable[0], None
-        block, weights = block[0][kept][None], None if weights is None else weights[0][kept][None]
-    else:
-        block = np.where(usable, block, np.nan)
-    first = BlockSample(block, weights, usable=usable)
+def _measure(method: Estimator, block: _Block, table: Table, facts: Record) -> Record:
+    if not passes.has_quick(method):
+        return _careful(method, block.masked(), table, facts)
+    sample = BlockSample(block.values)
+    if not np.isfinite(sample.mean() if method.averages else sample.witness()).all():
+        block = block.masked()
+        sample = BlockSample(block.values, usable=block.usable)
+    stats = passes.quick(method, sample)
+    sound = trusted(stats, _fact(facts["wide"], block))
+    stats |= passes.TRUSTED
+    if sound.all():
+        return stats
+    if not sound.any():
+        return _careful(method, block, table, facts)
+    doubtful = np.flatnonzero(~sound)
+    return patch(stats, _careful(method, block.rows(doubtful), table, facts), doubtful)
+
+
+def _careful(method: Estimator, block: _Block, table: Table, facts: Record) -> Record:
+    wide, first = (
+        _fact(facts["wide"], block),
+        BlockSample(block.values, block.weights, usable=block.usable),
+    )
     frame = condition(passes.bounds(method, first), wide)
     anchor, boost = uniform(frame["anchor"]), uniform(frame["boost"])
-    rest: Any = rest_of(columns, block) if (wide & (frame["anchor"] != 0)).any() else 0.0
-    values = Number(block, rest if is_zero(rest) else rest[:, kept]).above(anchor)
-    sources = [(s.name, s.dtype) for s in columns]
-    second = BlockSample(values, weights, boost, anchor, sources, usable)
+    rest = block.rest() if np.any(wide & (frame["anchor"] != 0)) else 0.0
+    values = Number(block.values, rest).above(anchor)
+    sources = ((table.names[i], table.dtypes[i]) for i in block.source)
+    second = BlockSample(values, block.weights, boost, anchor, sources, block.usable)
     stats = passes.careful(method, second) | {"anchor": frame["anchor"]}
-    return conclude(stats, flags([dtype for _, dtype in sources], pl.Float64().__eq__))
+    return conclude(stats, _fact(facts["float64"], block))
 
 
-def _blank(name: str, shape: tuple[int, ...], stats: Record) -> Any:
+def _fact(flags: Any, block: _Block) -> Any:
+    return flags if isinstance(flags, bool) else flags[block.source]
+
+
+def _filled(name: str, shape: tuple[int, ...], stats: Record) -> Any:
     return np.full(shape, stats.get(name, np.nan))
 
 
 def patch(stats: Record, again: Record, cells: Any) -> Record:
     """Return the quick statistics, with the careful ones in the doubtful cells."""
-    patched = {name: _blank(name, stats["n"].shape, stats) for name in again}
+    patched = {name: _filled(name, stats["n"].shape, stats) for name in again}
     for name, values in patched.items():
         values[cells] = again[name]
     return patched
 
 
 def stack(parts: Sequence[Record]) -> Record:
-    """Join the statistics of several runs of columns."""
+    """Join statistics end to end."""
     if len(parts) == 1:
         return parts[0]
     stacked = {}
+    shapes = [next(iter(part.values())).shape for part in parts]
     for name in {name: None for part in parts for name in part}:
         first = parts[0].get(name)
         if isinstance(first, pl.Series):
@@ -144,8 +189,20 @@ def stack(parts: Sequence[Record]) -> Record:
         elif all(part.get(name) is first for part in parts):  # one of `TRUSTED`
             stacked[name] = first
         else:
-            shapes = [next(iter(part.values())).shape for part in parts]
             stacked[name] = np.vstack(
-                [_blank(name, *pair) for pair in zip(shapes, parts, strict=True)]
+                [_filled(name, *pair) for pair in zip(shapes, parts, strict=True)]
             )
     return stacked
+
+
+def take_cells(stats: Record, cells: Any) -> Record:
+    """Return the statistics at these flat positions."""
+
+    def take(x: Value) -> Value:
+        if isinstance(x, pl.Series):
+            return x.gather(cells.ravel())
+        if isinstance(x, dict):
+            return take_cells(x, cells)
+        return x.take(cells) if isinstance(x, np.ndarray) else x
+
+    return {name: take(x) for name, x in stats.items()}

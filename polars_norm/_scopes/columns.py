@@ -27,6 +27,11 @@ def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
     return series[0].to_frame().hstack(series[1:], in_place=True) if series else pl.DataFrame()
 
 
+def numbered_names(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Return the Series as the columns "0", "1" and so on, which no Polars method will expand."""
+    return frame_of(s.alias(str(i)) for i, s in enumerate(columns))
+
+
 def col(name: str) -> pl.Expr:
     """Return the column of exactly this name. `pl.col` would expand `*` and `^a.*$`."""
     return cs.by_name(name).as_expr() if name == "*" or name[:1] == "^" else pl.col(name)

@@ -112,25 +112,23 @@ def _measure(
         stats = passes.careful(method, sample) | {"anchor": anchor.first()}
         return carefully(Number(s["value"], s["rest"]), stats)
 
-    def screen(s: Record) -> Record:
-        if not screened:
-            return {}
-        stats = passes.quick(method, ExprSample(s["value"]))
-        return {"sound": let_scalars(stats, lambda stats: trusted(stats, wide))}
-
     def choose(s: Record) -> Value:
         data = number(s["x"], dtype, s["value"])
         start = data._asdict() | {"weights": s["weights"]}
         careful = pipeline(start, mask, first_pass, anchor, second_pass)
         if not screened:
             return careful
-        stats = passes.quick(method, ExprSample(data.value)) | passes.TRUSTED
-        return where(s["sound"], quickly(data, stats), careful)
+        stats = passes.quick(method, ExprSample(data.value))
+        sound = let_scalars(stats, lambda stats: trusted(stats, wide))
+        # The cast is for when there are no groups, where a scalar condition loses the dtype.
+        return where(sound, quickly(data, stats | passes.TRUSTED), careful).cast(
+            pl.Float64, strict=False
+        )
 
     def cast(s: Record) -> Record:
         return {"value": number(s["x"], dtype).value}
 
-    y: pl.Expr = pipeline({"x": x, "weights": weights}, cast, screen, choose)
+    y: pl.Expr = pipeline({"x": x, "weights": weights}, cast, choose)
     return y
 
 

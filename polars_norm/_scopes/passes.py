@@ -18,7 +18,7 @@ def has_quick(method: Estimator) -> bool:
 
 def quick(method: Estimator, x: WholeSample) -> Record:
     stats = method.statistics(x)
-    return stats if "mean" in stats else stats | {"witness": x.witness()}
+    return stats if method.averages else stats | {"witness": x.witness()}
 
 
 def bounds(method: Estimator, x: WholeSample) -> Record:

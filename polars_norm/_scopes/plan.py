@@ -14,6 +14,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_norm._methods import Estimator, Method
+from polars_norm._numerics.caching import cached
 from polars_norm._numerics.conditioning import conclude, condition, trusted
 from polars_norm._numerics.number import Number, as_result, is_wide, number
 from polars_norm._numerics.ops import Record, keep
@@ -36,9 +37,13 @@ class Plan:
     def keys(self) -> list[str]:
         return [f"{self.temp}key{i}" for i in range(len(self.by))]
 
+    @cached
+    def numbers(self) -> list[Number]:
+        return [number(col(name), dtype) for name, dtype in self.chosen.items()]
+
     def names(self, field: str) -> list[str]:
         """Return the wide columns of a statistic."""
-        return [f"{self.temp}{field}:{i}" for i in range(len(self.chosen))]
+        return [self._name(field, i) for i in range(len(self.chosen))]
 
     def only(self, columns: Iterable[int]) -> Plan:
         items = list(self.chosen.items())
@@ -47,7 +52,7 @@ class Plan:
     def quick(self) -> tuple[pl.LazyFrame, list[str]]:
         """Return the quick statistics, wide, and their names."""
         return self._aggregate(
-            self.data, lambda i, x, source: passes.quick(self.method, ExprSample(x.value))
+            self.data, lambda i: passes.quick(self.method, ExprSample(self.numbers[i].value))
         )
 
     def careful(self, doubts: pl.LazyFrame | None) -> tuple[pl.LazyFrame, list[str]]:
@@ -56,31 +61,36 @@ class Plan:
         `doubts` has the keys and a wide `doubt` flag. Only its groups are measured, and if it is
         empty the joins end without reading the data.
         """
-        name = self.method.weights
-        weights = None if name is None else passes.weights_of(col(name), name)
+        method, sources = self.method, list(self.chosen.items())
+        weights = None
+        if method.weights is not None:
+            weights = passes.weights_of(col(method.weights), method.weights)
 
-        def sample(x: pl.Expr, values: pl.Expr) -> ExprSample:
-            usable = passes.usable(x, weights)
-            return ExprSample(
-                keep(usable, values), None if weights is None else keep(usable, weights)
-            )
+        def masked(rows: pl.LazyFrame, values: Callable[[int, Number], pl.Expr]) -> pl.LazyFrame:
+            columns = []
+            for i, x in enumerate(self.numbers):
+                usable = passes.usable(x.value, weights)
+                columns.append(keep(usable, values(i, x)).alias(self._name("x", i)))
+                if weights is not None:
+                    columns.append(keep(usable, weights).alias(self._name("w", i)))
+            return rows.with_columns(columns)
 
-        def first_pass(i: int, x: Number, source: tuple[str, pl.DataType]) -> Record:
-            value = x.value if doubts is None else keep(self._cell("doubt", i), x.value)
-            return passes.bounds(self.method, sample(value, value))
+        def sample(i: int) -> ExprSample:
+            return ExprSample(self._cell("x", i), None if weights is None else self._cell("w", i))
 
-        def second_pass(i: int, x: Number, source: tuple[str, pl.DataType]) -> Record:
+        def second_pass(i: int) -> Record:
             anchor, boost = self._cell("anchor", i), self._cell("boost", i)
-            anchored = replace(
-                sample(x.value, x.above(anchor)), boost=boost, anchor=anchor, source=source
-            )
-            stats = passes.careful(self.method, anchored) | {"anchor": anchor.first()}
+            anchored = replace(sample(i), boost=boost, anchor=anchor, source=sources[i])
+            stats = passes.careful(method, anchored) | {"anchor": anchor.first()}
             if "knots" in stats:
                 stats["knots"] = stats["knots"].head(stats["size"].cast(pl.Int64)).implode()
             return stats
 
-        rows = self.data if doubts is None else self._attach(doubts)
-        bounds, fields = self._aggregate(rows, first_pass)
+        if doubts is None:
+            rows = masked(self.data, lambda i, x: x.value)
+        else:
+            rows = masked(self._attach(doubts), lambda i, x: keep(self._cell("doubt", i), x.value))
+        bounds, fields = self._aggregate(rows, lambda i: passes.bounds(method, sample(i)))
         frame = condition(_columns(fields), pl.col("wide"))
         frame["anchor"] = keep(pl.col("low").is_not_null(), frame["anchor"])  # null skips a column
         frames = self._widen(self._lengthen(bounds, fields).with_columns(**frame), frame)
@@ -88,7 +98,8 @@ class Plan:
             frames = frames.filter(
                 pl.any_horizontal(cs.by_name(self.names("anchor")).is_not_null())
             )
-        return self._aggregate(self._attach(frames), second_pass)
+        rows = masked(self._attach(frames), lambda i, x: x.above(self._cell("anchor", i)))
+        return self._aggregate(rows, second_pass)
 
     def statistics(self) -> tuple[pl.LazyFrame, Record]:
         """Return exact statistics, long, and the expressions that read them."""
@@ -131,23 +142,26 @@ class Plan:
         varying = _expressions(constants)
         table = self._widen(long.with_columns(**varying), varying)
         results = []
-        for i, ((name, dtype), output) in enumerate(zip(self.chosen.items(), outputs, strict=True)):
-            x = number(col(name), dtype)
+        for i, (dtype, output) in enumerate(zip(self.chosen.values(), outputs, strict=True)):
+            x = self.numbers[i]
             y = method.forward(x, constants | {field: self._cell(field, i) for field in varying})
             # Parameters are null only where no value is finite, and those values stay.
             results.append(as_result(y.fill_null(x.value), dtype).alias(output))
         return self._broadcast(table).with_columns(results).drop(cs.starts_with(self.temp))
 
+    def _name(self, field: str, i: int) -> str:
+        return f"{self.temp}{field}:{i}"
+
     def _cell(self, field: str, i: int) -> pl.Expr:
-        return pl.col(f"{self.temp}{field}:{i}")
+        return pl.col(self._name(field, i))
 
     def _aggregate(
-        self, rows: pl.LazyFrame, ask: Callable[[int, Number, tuple[str, pl.DataType]], Record]
+        self, rows: pl.LazyFrame, ask: Callable[[int], Record]
     ) -> tuple[pl.LazyFrame, list[str]]:
         aggregates = []
-        for i, (name, dtype) in enumerate(self.chosen.items()):
-            stats = ask(i, number(col(name), dtype), (name, dtype))
-            aggregates += [value.alias(f"{self.temp}{field}:{i}") for field, value in stats.items()]
+        for i in range(len(self.chosen)):
+            stats = ask(i)
+            aggregates += [value.alias(self._name(field, i)) for field, value in stats.items()]
         if not self.by:
             return rows.select(aggregates), list(stats)
         keys = (col(name).alias(key) for name, key in zip(self.by, self.keys, strict=True))
