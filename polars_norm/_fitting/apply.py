@@ -11,6 +11,7 @@ import polars.selectors as cs
 from polars_norm._fitting import keys
 from polars_norm._fitting.model import Link, Model, run
 from polars_norm._numerics import np
+from polars_norm._numerics.block import in_pieces
 from polars_norm._numerics.number import Number, as_result, number, result_dtype
 from polars_norm._numerics.ops import Value, alarm, keep
 from polars_norm._scopes.columns import Frame, Schema, col, frame_of, schema_of, unused_prefix
@@ -207,20 +208,7 @@ def _chain(
         x = table.block(batch)
         own = links if len(x) == len(outputs) else [link.narrow(batch) for link in links]
         rest = 0.0 if inverse else table.rest(batch, x)
-        return table.like(run_block(own, Number(x, rest), group, inverse), batch, outputs[batch])
+        y = in_pieces(lambda x, rest, at: run(own, Number(x, rest), at, inverse), x, rest, group)
+        return table.like(y, batch, outputs[batch])
 
     return [column for part in table.map(work) for column in part]
-
-
-def run_block(links: Sequence[Link], x: Number, group: Any, inverse: bool) -> Any:
-    """Apply a chain to a block, in pieces whose intermediates stay in the cache."""
-    columns, rows = x.value.shape
-    length = max(1, SHORT // columns)
-    if rows <= length or rows <= 4096:
-        return run(links, x, group, inverse)
-    y = np.empty_like(x.value)
-    for start in range(0, rows, length):
-        piece = slice(start, start + length)
-        part = Number(*(v[:, piece] if isinstance(v, np.ndarray) else v for v in x))
-        y[:, piece] = run(links, part, None if group is None else group[piece], inverse)
-    return y

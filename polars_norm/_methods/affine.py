@@ -19,7 +19,6 @@ from polars_norm._numerics.ops import (
     plus,
     shared,
     sqrt,
-    times,
     where,
 )
 from polars_norm._numerics.sample import Sample, WholeSample
@@ -39,7 +38,8 @@ class Affine(Method):
     def constants(self, fit: Record) -> Record:
         p = super().constants(fit)
         center, scale = p["center"], p["scale"]
-        p["plain"] = (p["origin"] == 0) & (abs(center) < EXACT_INTEGERS) & (scale > _TINY)
+        p["normal"] = scale > _TINY
+        p["plain"] = (p["origin"] == 0) & (abs(center) < EXACT_INTEGERS) & p["normal"]
         if self.ends:
             # Polars divides by a scalar through its reciprocal, so 49 / 49 can miss 1.
             (quotient, end), reach = self.ends[0], self.reach(fit)
@@ -78,8 +78,10 @@ class Affine(Method):
 
 def _exact_quotient(x: Number, p: Record) -> Value:
     distance = plus(minus(minus(x.value, p["origin"]), p["center"]), x.rest)
-    lift = where(p["scale"] > _TINY, 1.0, 2.0**200)  # or its reciprocal would overflow
-    return times(distance, lift) / times(p["scale"], lift)
+    if p["normal"] is True:
+        return distance / p["scale"]
+    lift = where(p["normal"], 1.0, 2.0**200)  # or the scale's reciprocal would overflow
+    return (distance * lift) / (p["scale"] * lift)
 
 
 def _parameters(stats: Record, center: Value, spread: Value, epsilon: float = 0.0) -> Record:

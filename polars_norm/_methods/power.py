@@ -15,7 +15,7 @@ import polars as pl
 from polars_norm._methods import options
 from polars_norm._methods.base import Columns, Method
 from polars_norm._numerics import np
-from polars_norm._numerics.block import BlockSample
+from polars_norm._numerics.block import BlockSample, in_pieces
 from polars_norm._numerics.conditioning import boost_for, is_flat
 from polars_norm._numerics.number import Number, result_dtype
 from polars_norm._numerics.ops import (
@@ -31,6 +31,7 @@ from polars_norm._numerics.ops import (
     minus,
     plus,
     shared,
+    surely,
     times,
     where,
 )
@@ -54,6 +55,11 @@ class _Power(Method):
     def parameters(self, stats: Record) -> Record:
         return {name: field(stats["solution"], name) for name in self.needs}
 
+    def constants(self, fit: Record) -> Record:
+        return super().constants(fit) | {
+            "broad": (fit["scale"] > 1e-2) & (abs(fit["lambda"]) < 100)
+        }
+
     def forward(self, x: Number, p: Record) -> Value:
         return minus(self._curve(x, p), p["center"]) / p["scale"]
 
@@ -71,10 +77,18 @@ class _Power(Method):
     def _log(self, magnitude: Value) -> Value:
         return log1p(magnitude) if self.shift else log(magnitude)
 
-    def _logs(self, magnitude: Value, distance: Value, origin: Value, log_origin: Value) -> Value:
-        """Return log((shift + magnitude) / (shift + origin)), with all its digits near 0."""
-        ratio = distance / (self.shift + origin)
-        return _log_ratio(ratio, minus(self._log(magnitude), log_origin))
+    def _logs(self, x: Number, sign: Value, p: Record) -> Value:
+        """Return log((shift + |x|) / (shift + origin)), for x on the side of 0 that `sign` says."""
+
+        def far() -> Value:
+            return minus(self._log(abs(x.value) if self.shift else x.value), p["log_origin"])
+
+        def exact() -> Value:
+            distance = plus(minus(times(x.value, sign), p["origin"]), times(x.rest, sign))
+            return _log_ratio(minus(distance, p["origin_rest"]) / (self.shift + p["origin"]), far())
+
+        # A difference of logarithms is good to about 1e-13, which narrow data would notice.
+        return branch(p["broad"], far, exact)
 
     def _solve(self, values: Any, anchor: float, name: str, dtype: pl.DataType) -> Record:
         with np.errstate(all="ignore"):
@@ -83,7 +97,9 @@ class _Power(Method):
                 x = Number(x.value, values - (x.value - anchor))
             extent = {"anchor": anchor, "min": values.min(), "max": values.max()}
             flat = extent["min"] == extent["max"] or (dtype == pl.Float64 and is_flat(extent))
-            power, origin = (1.0, float(x.value.min())) if flat else self._search(x, dtype)
+            power, origin, spread = (
+                (1.0, float(x.value.min()), 0.0) if flat else self._search(x, dtype)
+            )
             fit = {"lambda": power, "origin_rest": 0.0, "center": 0.0, "scale": 1.0}
             if not self.standardize:
                 return fit | {"origin": 1 - self.shift}
@@ -93,42 +109,54 @@ class _Power(Method):
                 fit["origin_rest"] = np.clip(origin - anchor, extent["min"], extent["max"]) - (
                     origin - anchor
                 )
-            y = self._curve(x, self.constants({k: np.array([[v]]) for k, v in fit.items()}))
-            boost = boost_for(abs(y).max()).item()
-            curved = BlockSample(y, boost=boost)
+            p = self.constants({k: np.array([[v]]) for k, v in (fit | {"scale": spread}).items()})
+            p = {name: value.item() for name, value in p.items()}
+            y = in_pieces(lambda *x: self._curve(Number(*x), p), *x)[None]
+            boost = boost_for(max(y.max(), -y.min())).item()
+            curved = BlockSample(times(y, boost))
             if not flat:
-                return fit | {"center": curved.mean().item(), "scale": curved.std().item()}
+                return fit | {
+                    "center": curved.mean().item() / boost,
+                    "scale": curved.std().item() / boost,
+                }
             divisor = 1.0 if extent["min"] == extent["max"] else max(1.0, abs(origin))
             return fit | {"center": y.min().item(), "scale": divisor / (self.shift + abs(origin))}
 
-    def _search(self, x: Number, dtype: pl.DataType) -> tuple[float, float]:
-        """Return λ and the origin."""
+    def _search(self, x: Number, dtype: pl.DataType) -> tuple[float, float, float]:
+        """Return λ, the origin, and roughly the spread of the logarithms."""
         least, most = float(x.value.min()), float(x.value.max())
         # Only the unstandardized curve has to fit the dtype of the result.
         limit = LARGEST_LOG if self.standardize or result_dtype(dtype) is pl.Float64 else 80.0
         if least < 0 < most:
             logs, positive = np.log1p(abs(x.value)), x.value >= 0
             low, high = 2 - limit / math.log1p(-least), limit / math.log1p(most)
-            return best_power(logs[positive], logs[~positive], low, high), 0.0
+            return best_power(logs[positive], logs[~positive], low, high), 0.0, 1.0
         sign = -1.0 if least < 0 else 1.0
-        magnitude, first = times(x.value, sign), abs(least) / 2 + abs(most) / 2
-        distance = plus(magnitude - first, times(x.rest, sign))
-        logs = self._logs(magnitude, distance, first, self._log(first))
+        first = abs(least) / 2 + abs(most) / 2
+        p = {"origin": first, "origin_rest": 0.0, "log_origin": float(self._log(first))}
+        p["broad"] = most - least > (self.shift + first) / 2
+        logs = in_pieces(lambda *x: self._logs(Number(*x), sign, p), *x)
         middle = logs.mean()
+        logs -= middle
         ends = [] if self.standardize else [float(self._log(abs(end))) for end in (least, most)]
         power = best_power(
-            logs - middle,
+            logs,
             logs[:0],
             max((limit / end for end in ends if end < 0), default=-math.inf),
             min((limit / end for end in ends if end > 0), default=math.inf),
         )
-        origin = (np.expm1 if self.shift else np.exp)(self._log(first) + middle)
-        return (power if sign > 0 else 2 - power), min(max(sign * float(origin), least), most)
+        origin = sign * float((np.expm1 if self.shift else np.exp)(p["log_origin"] + middle))
+        spread = math.sqrt(np.einsum("i,i", logs, logs) / logs.size)
+        return (power if sign > 0 else 2 - power), min(max(origin, least), most), spread
 
 
 @shared
 def _log_ratio(excess: Value, difference_of_logs: Value) -> Value:
     return where(abs(excess) < 0.5, log1p(excess), difference_of_logs)
+
+
+def _join(near: Value, y: Value, at_zero: Value, slope: Value) -> Value:
+    return where(near, y, minus(at_zero, times(y, slope)))
 
 
 class BoxCox(_Power):
@@ -164,8 +192,7 @@ class BoxCox(_Power):
         return super().constants(fit) | {"log_origin": log(fit["origin"])}
 
     def _curve(self, x: Number, p: Record) -> Value:
-        distance = minus(plus(x.value - p["origin"], x.rest), p["origin_rest"])
-        return box_cox(self._logs(x.value, distance, p["origin"], p["log_origin"]), p["lambda"])
+        return box_cox(self._logs(x, 1.0, p), p["lambda"])
 
     def inverse(self, y: Value, p: Record) -> Value:
         logs = log_of_box_cox(plus(y * p["scale"], p["center"]), p["lambda"])
@@ -200,7 +227,7 @@ class YeoJohnson(_Power):
         sign = where(fit["origin"] < 0, -1.0, 1.0)
         power = where(fit["origin"] < 0, 2 - fit["lambda"], fit["lambda"])
         log_origin = log1p(abs(fit["origin"]))
-        return {
+        return super().constants(fit) | {
             "sign": sign,
             "lambda": power,
             "origin": abs(fit["origin"]),
@@ -208,24 +235,19 @@ class YeoJohnson(_Power):
             "log_origin": log_origin,
             "at_zero": box_cox(-log_origin, power),
             "slope": exp(-log_origin * power),
-            "center": fit["center"],
-            "scale": fit["scale"],
         }
 
     def _curve(self, x: Number, p: Record) -> Value:
-        value = times(x.value, p["sign"])
+        near = times(x.value, p["sign"]) >= 0
 
-        def near() -> Value:
-            distance = plus(minus(value, p["origin"]), times(x.rest, p["sign"]))
-            distance = minus(distance, p["origin_rest"])
-            return box_cox(
-                self._logs(abs(value), distance, p["origin"], p["log_origin"]), p["lambda"]
-            )
+        def both_sides() -> Value:
+            logs = where(near, self._logs(x, p["sign"], p), log1p(abs(x.value)))
+            y = box_cox(logs, where(near, p["lambda"], 2 - p["lambda"]))
+            return let(_join, near, y, p["at_zero"], p["slope"])
 
-        def far() -> Value:
-            return p["at_zero"] - times(box_cox(log1p(abs(value)), 2 - p["lambda"]), p["slope"])
-
-        return times(branch(value >= 0, near, far), p["sign"])
+        if not surely(near):
+            return times(both_sides(), p["sign"])
+        return times(box_cox(self._logs(x, p["sign"], p), p["lambda"]), p["sign"])
 
     def inverse(self, y: Value, p: Record) -> Value:
         def restore(

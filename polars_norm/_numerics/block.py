@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,13 @@ import polars as pl
 
 from polars_norm._numerics import np
 from polars_norm._numerics.caching import cached
-from polars_norm._numerics.ops import Value, times
+from polars_norm._numerics.ops import Value
 from polars_norm._numerics.sample import Solver, WholeSample, interpolate, knot_positions
 
 CHUNK = 2**17
 """Values worked on at a time, so that a second pass over them finds them in the cache."""
+PIECE = 2**15
+"""The same for a formula, whose intermediates have to fit as well."""
 
 
 @dataclass
@@ -27,7 +29,6 @@ class BlockSample(WholeSample):
 
     values: Any
     weights: Any = None
-    boost: Value = 1.0
     anchor: Value = 0.0
     sources: Iterable[tuple[str, pl.DataType]] = ()
     usable: Any = None
@@ -36,10 +37,10 @@ class BlockSample(WholeSample):
         return self._count
 
     def mean(self) -> Any:
-        return self._moments[0] / self.boost
+        return self._moments[0]
 
     def std(self) -> Any:
-        return np.sqrt(self._moments[1]) / self.boost
+        return np.sqrt(self._moments[1])
 
     def min(self) -> Any:
         return self._extremes[0]
@@ -51,8 +52,10 @@ class BlockSample(WholeSample):
         return self.max() - self.min()
 
     def quantiles(self, *levels: float) -> list[Any]:
-        last = np.maximum(self._length - 1, 0)
-        found = self._read(last * np.array([levels]))
+        if self._is_long:
+            found = np.array([pl.Series(self.values[0]).quantile(list(levels), "linear")])
+        else:
+            found = self._read(np.maximum(self._length - 1, 0) * np.array([levels]))
         return [found[:, i : i + 1] for i in range(len(levels))]
 
     def mad(self) -> Any:
@@ -60,15 +63,23 @@ class BlockSample(WholeSample):
         return BlockSample(distances, usable=self.usable).quantiles(0.5)[0]
 
     def middle(self) -> Any:
+        if self._is_long:
+            return np.array([[pl.Series(self.values[0]).quantile(0.5, "lower")]])
         return self._read(np.maximum(self._length - 1, 0) // 2)
 
     def moment(self, order: int) -> Any:
         mean, variance = self._moments
-        z = (times(self.values, self.boost) - mean) / np.sqrt(variance)
-        power = z
-        for bit in bin(order)[3:]:  # by squaring, which is many times faster than `**`
-            power = power * power * z if bit == "1" else power * power
-        return self._average(power)
+        shrink = 1 / np.sqrt(variance)
+
+        def powers(x: Any) -> Any:
+            power = z = (x - mean) * shrink
+            for bit in bin(order)[3:]:  # by squaring, which is many times faster than `**`
+                power = power * power * z if bit == "1" else power * power
+            return power
+
+        if self.usable is not None or self.weights is not None:
+            return self._average(powers(self.values))
+        return sum(self._total(powers(x)) for x in self._chunks(self.values)) / self._count
 
     def knots(self, most: int) -> pl.Series:
         size = np.minimum(self._length, most)
@@ -83,6 +94,11 @@ class BlockSample(WholeSample):
             row = row if self.usable is None else row[self.usable[i]]
             found.append(solver(row, float(anchors[i]), *source) if row.size else {})
         return {name: np.array([[row.get(name, math.nan)] for row in found]) for name in fields}
+
+    @property
+    def _is_long(self) -> bool:
+        """Whether this is one long sample, from which Polars selects faster than NumPy sorts."""
+        return self.usable is None and len(self.values) == 1 and self.values.size > 20_000
 
     @cached
     def _length(self) -> Any:
@@ -105,8 +121,8 @@ class BlockSample(WholeSample):
 
     @cached
     def _moments(self) -> tuple[Any, Any]:
-        """The mean and the variance of the boosted values."""
-        x = times(self.values, self.boost)
+        """The mean and the variance of each row."""
+        x = self.values
         if self.weights is not None:
             mean = self._average(x)
             return mean, self._average(np.square(x - mean))
@@ -130,16 +146,25 @@ class BlockSample(WholeSample):
     def _read(self, positions: Any) -> Any:
         """Return the sorted values of each row at fractional positions."""
         rows, width = self.values.shape
-        if rows == 1 and self.usable is None and positions.size <= 3 and width > 10_000:
-            ordered = _partly_sorted(self.values[0], positions[0])
-        else:
-            ordered = self._sorted
         start = np.arange(rows)[:, None] * width
-        return interpolate(ordered, start, start + np.maximum(self._length - 1, 0), positions)
+        return interpolate(self._sorted, start, start + np.maximum(self._length - 1, 0), positions)
 
     @cached
     def _sorted(self) -> Any:
         return np.sort(self.values, axis=1).ravel()
+
+
+def in_pieces(formula: Callable[..., Any], *blocks: Value) -> Any:
+    """Apply an elementwise formula in pieces along the last axis. Other values pass unchanged."""
+    shape = blocks[0].shape
+    length = max(1, PIECE * shape[-1] // max(blocks[0].size, 1))
+    if shape[-1] <= max(length, 4096):
+        return formula(*blocks)
+    result = np.empty(shape)
+    for start in range(0, shape[-1], length):
+        piece = slice(start, start + length)
+        result[..., piece] = formula(*(x[..., piece] if np.ndim(x) else x for x in blocks))
+    return result
 
 
 def pool(counts: Any, means: Any, variances: Any, axis: int) -> tuple[Any, Any]:
@@ -161,23 +186,3 @@ def _moments(x: Any, usable: Any = None, count: Any = None) -> tuple[Any, Any]:
         correction, variance = from_sums(x - mean)
         return mean + correction, np.maximum(variance, 0.0)
     return mean, variance
-
-
-def _partly_sorted(x: Any, positions: Any) -> Any:
-    """Return a copy in which the two values around each position are in their sorted places."""
-    x = x.copy()
-
-    def place(ranks: list[int], start: int, stop: int) -> None:
-        if ranks:  # one rank at a time, since only then does NumPy use its SIMD selection
-            half = len(ranks) // 2
-            rank = ranks[half]
-            x[start:stop].partition(rank - start)
-            place(ranks[:half], start, rank)
-            place(ranks[half + 1 :], rank + 1, stop)
-            if rank + 1 < stop:
-                following = ranks[half + 1] + 1 if ranks[half + 1 :] else stop
-                least = rank + 1 + x[rank + 1 : following].argmin()
-                x[rank + 1], x[least] = x[least], x[rank + 1]
-
-    place(sorted({int(position) for position in positions}), 0, len(x))
-    return x

@@ -10,8 +10,8 @@ the anchor.
 from __future__ import annotations
 
 from polars_norm._numerics import np
-from polars_norm._numerics.number import EXACT_INTEGERS
-from polars_norm._numerics.ops import Record, Value, both, clip, is_finite, shared, where
+from polars_norm._numerics.number import EXACT_INTEGERS, Number
+from polars_norm._numerics.ops import Record, Value, both, clip, is_finite, times, where
 
 NOISE = 2.0**-50
 """A Float64 range up to this share of its magnitude is rounding noise."""
@@ -38,8 +38,11 @@ def trusted(stats: Record, wide: Value) -> Value:
     return sound
 
 
-def condition(bounds: Record, wide: Value) -> Record:
-    """Choose the anchor and the boost from a column's `low`, `high` and optional `pilot`."""
+def condition(bounds: Record, wide: Value, squares: bool) -> Record:
+    """Choose the anchor from a column's `low`, `high` and optional `pilot`.
+
+    If the values are to be squared, choose a `boost` for their distances from it as well.
+    """
     low, high = bounds["low"], bounds["high"]
     size = clip(abs(low), abs(high))
     if "pilot" in bounds:
@@ -50,10 +53,13 @@ def condition(bounds: Record, wide: Value) -> Record:
         if wide is not False:
             narrow |= (abs(low) >= EXACT_INTEGERS) & wide
         anchor = where(narrow, low, 0.0)
-    return {"anchor": anchor, "boost": boost_for(size)}
+    return {"anchor": anchor} | ({"boost": boost_for(size)} if squares else {})
 
 
-@shared
+def conditioned(x: Number, frame: Record) -> Value:
+    return times(x.above(frame["anchor"]), frame.get("boost", 1.0))
+
+
 def boost_for(size: Value) -> Value:
     """Return the power of two that keeps the squares of values of this size in range."""
     return where(size > 1e100, 1 / BOOST, where(size < 1e-100, BOOST, 1.0))
@@ -66,14 +72,16 @@ def is_flat(stats: Record) -> Value:
 
 
 def conclude(stats: Record, float64: Value) -> Record:
-    """Make the careful statistics of a constant exact, and add `noise`."""
-    constant = stats["min"] == stats["max"]
-    stats = {**stats, "noise": both(is_flat(stats) & ~constant, float64)}
+    """Return careful statistics in the data's units, exact for a constant, and with `noise`."""
+    stats = dict(stats)
+    boost, constant = stats.pop("boost", None), stats["min"] == stats["max"]
     if "spread" in stats:
         stats["spread"] = where(constant, 0.0, stats["spread"])
     if "mean" in stats:
         stats["mean"] = where(constant, stats["min"], stats["mean"])
-    return stats
+    if boost is not None:
+        stats |= {name: stats[name] / boost for name in ("mean", "spread", "min", "max")}
+    return stats | {"noise": both(is_flat(stats) & ~constant, float64)}
 
 
 def settle(stats: Record, decimal: Value) -> Record:

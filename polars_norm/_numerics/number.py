@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_norm._numerics.ops import Value, branch, minus, plus
+from polars_norm._numerics.ops import Value, branch, is_zero, minus, plus
 
 EXACT_INTEGERS = 2.0**52
 """Integers below this, and the differences between them, are exact in Float64."""
@@ -21,6 +21,8 @@ class Number(NamedTuple):
 
     def above(self, anchor: Value) -> Value:
         """Return the distance from the anchor. An anchor of 0 says that Float64 is enough."""
+        if is_zero(self.rest):
+            return minus(self.value, anchor)
         return branch(
             anchor == 0, lambda: self.value, lambda: plus(minus(self.value, anchor), self.rest)
         )

@@ -40,10 +40,10 @@ def let_all(values: Record, formula: Callable[[Record], Value]) -> Value:
     return let(lambda *bound: formula(dict(zip(values, bound, strict=True))), *values.values())
 
 
-def let_scalars(values: Record, formula: Callable[[Record], Value]) -> Value:
-    """Like `let_all`, for aggregates. Under `over`, Polars panics on nested scalar structs."""
+def let_scalars(values: Record, *stages: Callable[[Record], Any]) -> Value:
+    """Like `pipeline`, for aggregates. Under `over`, Polars panics on nested scalar structs."""
     rows = {k: v.head(1) if isinstance(v, pl.Expr) else v for k, v in values.items()}
-    return let_all(rows, formula).first()
+    return pipeline(rows, *stages).first()
 
 
 def pipeline(values: Record, *stages: Callable[[Record], Any]) -> Value:
@@ -77,13 +77,16 @@ def where(condition: Value, then: Value, otherwise: Value) -> Value:
 
 def branch(condition: Value, usual: Callable[[], Value], rare: Callable[[], Value]) -> Value:
     """Like `where`, but the rare side is computed only if something needs it."""
-    if condition is True:
+    if condition is True or surely(condition):
         return usual()
-    if condition is False:
-        return rare()
-    if not isinstance(condition, pl.Expr) and condition.all():
-        return usual()
-    return where(condition, usual(), rare())
+    return rare() if condition is False else where(condition, usual(), rare())
+
+
+def surely(condition: Value) -> bool:
+    """Whether a condition is known to hold everywhere. In an expression that is never known."""
+    if isinstance(condition, bool | pl.Expr):
+        return condition is True
+    return bool(condition.all())
 
 
 def both(a: Value, b: Value) -> Value:

@@ -6,12 +6,13 @@ import math
 from typing import Any, NamedTuple
 
 from polars_norm._numerics import np
+from polars_norm._numerics.block import PIECE
 from polars_norm._numerics.extras import extra
 from polars_norm._numerics.ops import Value, branch, expm1, log1p, shared
 
 LARGEST_LOG = 700.0
 """The logarithm of a number that Float64 holds with room to spare."""
-_CHUNK = 2**15
+_THINNING = 31
 
 
 @shared
@@ -38,17 +39,18 @@ def best_power(logs: Any, mirrored: Any, low: float = -math.inf, high: float = m
     on the other, which is empty unless Yeo-Johnson meets both signs.
     """
     brentq = extra("scipy.optimize", "scipy").brentq
-    # Solve for θ = λ · unit, which does not depend on the units of the data.
-    unit = float(max(logs.max(), -logs.min(), mirrored.max(initial=0.0)))
-    sides = [_Side(x / unit, sign) for x, sign in ((logs, 1.0), (mirrored, -1.0)) if x.size]
-    count = logs.size + mirrored.size
-    mean_log = sum(side.sign * side.logs.sum() for side in sides) / count
+    sides = [_Side(x, sign) for x, sign in ((logs, 1.0), (mirrored, -1.0)) if x.size]
     ends = [(side.sign, float(end)) for side in sides for end in (side.logs.min(), side.logs.max())]
+    # Solve for θ = λ · unit, which does not depend on the units of the data.
+    unit, count = max(abs(end) for _, end in ends), logs.size + mirrored.size
+    ends = [(sign, end / unit) for sign, end in ends]
+    sides = [_Side(side.logs / unit, side.sign) for side in sides]
+    mean_log = sum(side.sign * side.logs.sum() for side in sides) / count
 
     def exponent(sign: float, theta: float) -> float:
         return theta if sign > 0 else 2 * unit - theta
 
-    low, high = low * unit, high * unit
+    bounds, low, high = (low, high), low * unit, high * unit
     for sign, end in ends:
         if end * sign > 0:
             high = min(high, exponent(sign, LARGEST_LOG / end))
@@ -67,31 +69,46 @@ def best_power(logs: Any, mirrored: Any, low: float = -math.inf, high: float = m
             slopes[theta] = (products - y * change) / (squares - y * y) - mean_log
         return slopes[theta]
 
-    theta = min(max(min(unit, 1.0), low), high)
-    step = -1.0 if slope(theta) > 0 else 1.0
+    theta, step = min(unit, 1.0), 1.0
+    sample = logs[::_THINNING]
+    if sample.size > 2000 and sample.min() < sample.max():  # a sample gets close at little cost
+        theta, step = best_power(sample, mirrored[::_THINNING], *bounds) * unit, 0.02
+    theta = min(max(theta, low), high)
+    step *= -1 if slope(theta) > 0 else 1
     while (further := min(max(theta + step, low), high)) != theta:
         if slope(further) * step >= 0:
-            return float(brentq(slope, *sorted((theta, further)), xtol=1e-12, rtol=1e-12)) / unit
-        theta, step = further, step * 3
+            return float(brentq(slope, *sorted((theta, further)), xtol=1e-11, rtol=1e-11)) / unit
+        # Aim a little past where a straight line through the two points would cross 0.
+        ahead = slope(further) / (slope(theta) - slope(further) or math.inf)
+        theta, step = further, step * (min(max(1.1 * ahead, 0.5), 10) if ahead > 0 else 3)
     return theta / unit
 
 
 def _sums(side: _Side, power: float, shrink: float) -> Any:
     """Return the sums of y, y', y² and y·y', where y' is the derivative of y in λ."""
     total = np.zeros(4)
-    for start in range(0, side.logs.size, _CHUNK):
-        logs = side.logs[start : start + _CHUNK]
-        y = box_cox(logs, power)
-        if abs(power) < 1e-4:  # the closed form cancels
-            change = logs * logs * (1 / 2 + logs * power * (1 / 3 + logs * power / 8))
-        else:
-            change = logs * y + (logs - y) * (1 / power)
-        if shrink != 1:
-            y, change = y * shrink, change * shrink
-        total += (
-            side.sign * np.einsum("i->", y),
-            np.einsum("i->", change),
-            np.einsum("i,i", y, y),
-            side.sign * np.einsum("i,i", y, change),
-        )
-    return total
+    for start in range(0, side.logs.size, PIECE):
+        x = side.logs[start : start + PIECE]
+        if abs(power) < 1e-3:  # the closed form cancels
+            y, t = box_cox(x, power), x * power
+            change = x * x * (1 / 2 + t * (1 / 3 + t * (1 / 8 + t / 30)))
+            total += _sum(y), _sum(change), _dot(y, y), _dot(y, change)
+            continue
+        # With e = exp(λx) - 1, y is e / λ and y' is (x·e + x - y) / λ.
+        e = np.expm1(x * power)
+        e = e if shrink == 1 else e * shrink
+        xe = x * e
+        ys, squares, crossed = _sum(e) / power, _dot(e, e) / power**2, _sum(xe)
+        changes = (crossed + _sum(x) * shrink - ys) / power
+        total += ys, changes, squares, ((_dot(xe, e) + crossed * shrink) / power - squares) / power
+    if abs(power) < 1e-3:
+        total *= shrink, shrink, shrink**2, shrink**2
+    return total * (side.sign, 1, 1, side.sign)
+
+
+def _sum(x: Any) -> Any:
+    return np.einsum("i->", x)
+
+
+def _dot(x: Any, y: Any) -> Any:
+    return np.einsum("i,i", x, y)

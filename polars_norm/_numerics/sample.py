@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_norm._numerics.ops import Record, Value, clip, let, take, times, whole_part
+from polars_norm._numerics.ops import Record, Value, clip, let, take, whole_part
 
 Solver: TypeAlias = Callable[[Any, float, str, pl.DataType], dict[str, float]]
 """Takes a column's usable values less the anchor, the anchor, the column's name and its dtype."""
@@ -24,13 +24,10 @@ class Sample(ABC):
         The data. Null, or NaN in an array, marks a value that is left out.
     weights
         Frequency weights, or None.
-    boost
-        A power of two that keeps the squares of the values in range.
     """
 
     values: Value
     weights: Value = None
-    boost: Value = 1.0
 
     @abstractmethod
     def count(self) -> Value: ...
@@ -94,11 +91,10 @@ def knot_positions(index: Value, size: Value, count: Value) -> Value:
 
 @dataclass
 class ExprSample(WholeSample):
-    """Aggregates as expressions. `anchor` and `boost` are the same on every row."""
+    """Aggregates as expressions. `anchor` is the same on every row."""
 
     values: pl.Expr
     weights: pl.Expr | None = None
-    boost: Value = 1.0
     anchor: Value = 0.0
     source: tuple[str, pl.DataType] | None = None
 
@@ -106,15 +102,15 @@ class ExprSample(WholeSample):
         return self.values.count().cast(pl.Float64) if self.weights is None else self.weights.sum()
 
     def mean(self) -> pl.Expr:
-        return self._unboost(_average(times(self.values, self.boost), self.weights))
+        return _average(self.values, self.weights)
 
     def std(self) -> pl.Expr:
-        x = times(self.values, self.boost)
+        x = self.values
         if self.weights is None:
-            return self._unboost(x.std(ddof=0))
+            return x.std(ddof=0)
         # Weighted values are anchored at their mean, so one pass loses nothing.
         variance = _average(x * x, self.weights) - _average(x, self.weights) ** 2
-        return self._unboost(variance.clip(0).sqrt())
+        return variance.clip(0).sqrt()
 
     def min(self) -> pl.Expr:
         return self.values.min()
@@ -132,7 +128,7 @@ class ExprSample(WholeSample):
         return self.values.quantile(0.5, "lower")
 
     def moment(self, order: int) -> Value:
-        x = times(self.values, self.boost)
+        x = self.values
         d = x - _average(x, self.weights)
         std = x.std(ddof=0) if self.weights is None else _average(d * d, self.weights).sqrt()
         return _average((d / std) ** order, self.weights)
@@ -161,9 +157,6 @@ class ExprSample(WholeSample):
 
         rows = pl.struct(x=self.values, anchor=self.anchor)
         return rows.map_batches(run, dtype, returns_scalar=True)
-
-    def _unboost(self, statistic: pl.Expr) -> pl.Expr:
-        return statistic / self.boost.first() if isinstance(self.boost, pl.Expr) else statistic
 
 
 def _average(x: pl.Expr, weights: pl.Expr | None) -> pl.Expr:

@@ -12,7 +12,7 @@ import polars as pl
 from polars_norm._methods import Estimator
 from polars_norm._numerics import np
 from polars_norm._numerics.block import CHUNK, BlockSample
-from polars_norm._numerics.conditioning import conclude, condition, trusted
+from polars_norm._numerics.conditioning import conclude, condition, conditioned, trusted
 from polars_norm._numerics.number import Number, is_wide
 from polars_norm._numerics.ops import Record, Value, is_zero, uniform
 from polars_norm._scopes import passes
@@ -148,13 +148,14 @@ def _careful(method: Estimator, block: _Block, table: Table, facts: Record) -> R
         _fact(facts["wide"], block),
         BlockSample(block.values, block.weights, usable=block.usable),
     )
-    frame = condition(passes.bounds(method, first), wide)
-    anchor, boost = uniform(frame["anchor"]), uniform(frame["boost"])
+    frame = condition(passes.bounds(method, first), wide, method.averages)
     rest = block.rest() if np.any(wide & (frame["anchor"] != 0)) else 0.0
-    values = Number(block.values, rest).above(anchor)
+    values = conditioned(Number(block.values, rest), {k: uniform(x) for k, x in frame.items()})
     sources = ((table.names[i], table.dtypes[i]) for i in block.source)
-    second = BlockSample(values, block.weights, boost, anchor, sources, block.usable)
-    stats = passes.careful(method, second) | {"anchor": frame["anchor"]}
+    second = BlockSample(values, block.weights, frame["anchor"], sources, block.usable)
+    if values is block.values:
+        vars(second).update(vars(first) | vars(second))  # what is known need not be found again
+    stats = passes.careful(method, second) | frame
     return conclude(stats, _fact(facts["float64"], block))
 
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import polars as pl
 
 from polars_norm._methods import Estimator, Method
-from polars_norm._numerics.conditioning import conclude, condition, trusted
+from polars_norm._numerics.conditioning import conclude, condition, conditioned, trusted
 from polars_norm._numerics.number import Number, as_result, is_wide, number
 from polars_norm._numerics.ops import (
     Record,
@@ -25,6 +25,8 @@ from polars_norm._numerics.ops import (
 from polars_norm._numerics.sample import ExprSample
 from polars_norm._scopes import passes
 
+_SHORTCUTS = ("plain", "hits")
+"""Flags that let a formula skip work, which on the careful branch are not worth finding."""
 _Finish: TypeAlias = Callable[[Number, Record], Value]
 
 
@@ -41,18 +43,17 @@ def transform(
         # A table is as long as the column. All else is scalar, and is worked out only once.
         tables = {key: stats[key] for key in stats.keys() & {"knots"}}
 
-        def derive(scalars: Record) -> Record:
-            fit = conclude(scalars, dtype == pl.Float64)
-            p = method.constants(fit | method.parameters(fit) | tables)
-            return {key: value for key, value in p.items() if key not in tables}
+        def derive(stats: Record) -> Record:
+            p = method.constants(stats | method.parameters(stats) | tables)
+            return {key: value for key, value in p.items() if key not in {*tables, *_SHORTCUTS}}
 
         def apply(p: Record, value: Value, rest: Value, *columns: Value) -> Value:
-            p |= dict(zip(tables, columns, strict=True))
+            p |= dict(zip(tables, columns, strict=True)) | dict.fromkeys(_SHORTCUTS, False)
             y = method.forward(Number(method.check(value, [name]), rest), p)
             return unfitted(y, value)
 
         scalars = {key: value for key, value in stats.items() if key not in tables}
-        return _staged(scalars, derive, apply, *x, *tables.values())
+        return _staged(scalars, dtype, derive, apply, *x, *tables.values())
 
     y = _measure(method, x, dtype, name, weights, quickly, carefully)
     return as_result(in_memory(y) if _is_screened(method, weights) else y, dtype)
@@ -91,8 +92,9 @@ def _measure(
     weights: pl.Expr | None,
     quickly: _Finish,
     carefully: _Finish,
-) -> pl.Expr:
+) -> Value:
     wide, screened = is_wide(dtype), _is_screened(method, weights)
+    frame: Record = {}
 
     def mask(s: Record) -> Record:
         usable = passes.usable(s["value"], s["weights"])
@@ -100,22 +102,29 @@ def _measure(
         return {"finite": keep(usable, s["value"]), "weights": masked}
 
     def first_pass(s: Record) -> Record:
+        def choose_frame(bounds: Record) -> pl.Expr:
+            frame.update(condition(bounds, wide, method.averages))
+            return pl.struct(**frame)
+
         bounds = passes.bounds(method, ExprSample(s["finite"], s["weights"]))
-        return {"frame": let_scalars(bounds, lambda bounds: pl.struct(**condition(bounds, wide)))}
+        return {"frame": let_scalars(bounds, choose_frame)}
+
+    def unpacked(s: Record) -> Record:
+        return {name: field(s["frame"], name) for name in frame}
 
     def anchor(s: Record) -> Record:
-        return {"finite": Number(s["finite"], s["rest"]).above(field(s["frame"], "anchor"))}
+        return {"finite": conditioned(Number(s["finite"], s["rest"]), unpacked(s))}
 
     def second_pass(s: Record) -> Value:
-        anchor, boost = field(s["frame"], "anchor"), field(s["frame"], "boost")
-        sample = ExprSample(s["finite"], s["weights"], boost, anchor, (name, dtype))
-        stats = passes.careful(method, sample) | {"anchor": anchor.first()}
+        own = unpacked(s)
+        sample = ExprSample(s["finite"], s["weights"], own["anchor"], (name, dtype))
+        stats = passes.careful(method, sample) | {k: x.first() for k, x in own.items()}
         return carefully(Number(s["value"], s["rest"]), stats)
 
     def choose(s: Record) -> Value:
         data = number(s["x"], dtype, s["value"])
         start = data._asdict() | {"weights": s["weights"]}
-        careful = pipeline(start, mask, first_pass, anchor, second_pass)
+        careful = pipeline(start | mask(start), first_pass, anchor, second_pass)
         if not screened:
             return careful
         stats = passes.quick(method, ExprSample(data.value))
@@ -125,17 +134,25 @@ def _measure(
             pl.Float64, strict=False
         )
 
-    def cast(s: Record) -> Record:
-        return {"value": number(s["x"], dtype).value}
-
-    y: pl.Expr = pipeline({"x": x, "weights": weights}, cast, choose)
+    # Planning takes longer with each level of `let`, so a plain column goes without.
+    start = {"x": x, "value": number(x, dtype).value, "weights": weights}
+    if not x.meta.is_column():
+        y = pipeline(
+            start | {"value": None}, lambda s: {"value": number(s["x"], dtype).value}, choose
+        )
+    else:
+        y = choose(start) if dtype == pl.Float64 and weights is None else pipeline(start, choose)
     return y
 
 
 def _staged(
-    scalars: Record, derive: Callable[[Record], Record], use: Callable[..., Value], *columns: Value
+    stats: Record,
+    dtype: pl.DataType,
+    derive: Callable[[Record], Record],
+    use: Callable[..., Value],
+    *columns: Value,
 ) -> Value:
-    """Return `use(derive(scalars), *columns)`, deriving before the scalars are broadcast."""
+    """Return `use(derive(stats), *columns)`, deriving before the scalars are broadcast."""
     derived: Record = {}
 
     def pack(scalars: Record) -> pl.Expr:
@@ -146,4 +163,6 @@ def _staged(
         record = {k: field(packed, k) if isinstance(v, pl.Expr) else v for k, v in derived.items()}
         return use(record, *columns)
 
-    return let(unpack, let_scalars(scalars, pack), *columns)
+    return let(
+        unpack, let_scalars(stats, partial(conclude, float64=dtype == pl.Float64), pack), *columns
+    )

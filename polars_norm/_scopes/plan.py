@@ -15,7 +15,7 @@ import polars.selectors as cs
 
 from polars_norm._methods import Estimator, Method
 from polars_norm._numerics.caching import cached
-from polars_norm._numerics.conditioning import conclude, condition, trusted
+from polars_norm._numerics.conditioning import conclude, condition, conditioned, trusted
 from polars_norm._numerics.number import Number, as_result, is_wide, number
 from polars_norm._numerics.ops import Record, keep
 from polars_norm._numerics.sample import ExprSample
@@ -79,9 +79,9 @@ class Plan:
             return ExprSample(self._cell("x", i), None if weights is None else self._cell("w", i))
 
         def second_pass(i: int) -> Record:
-            anchor, boost = self._cell("anchor", i), self._cell("boost", i)
-            anchored = replace(sample(i), boost=boost, anchor=anchor, source=sources[i])
-            stats = passes.careful(method, anchored) | {"anchor": anchor.first()}
+            own = self._cells(frame, i)
+            anchored = replace(sample(i), anchor=own["anchor"], source=sources[i])
+            stats = passes.careful(method, anchored) | {k: x.first() for k, x in own.items()}
             if "knots" in stats:
                 stats["knots"] = stats["knots"].head(stats["size"].cast(pl.Int64)).implode()
             return stats
@@ -91,14 +91,14 @@ class Plan:
         else:
             rows = masked(self._attach(doubts), lambda i, x: keep(self._cell("doubt", i), x.value))
         bounds, fields = self._aggregate(rows, lambda i: passes.bounds(method, sample(i)))
-        frame = condition(_columns(fields), pl.col("wide"))
+        frame = condition(_columns(fields), pl.col("wide"), method.averages)
         frame["anchor"] = keep(pl.col("low").is_not_null(), frame["anchor"])  # null skips a column
         frames = self._widen(self._lengthen(bounds, fields).with_columns(**frame), frame)
         if doubts is not None:
             frames = frames.filter(
                 pl.any_horizontal(cs.by_name(self.names("anchor")).is_not_null())
             )
-        rows = masked(self._attach(frames), lambda i, x: x.above(self._cell("anchor", i)))
+        rows = masked(self._attach(frames), lambda i, x: conditioned(x, self._cells(frame, i)))
         return self._aggregate(rows, second_pass)
 
     def statistics(self) -> tuple[pl.LazyFrame, Record]:
@@ -144,7 +144,7 @@ class Plan:
         results = []
         for i, (dtype, output) in enumerate(zip(self.chosen.values(), outputs, strict=True)):
             x = self.numbers[i]
-            y = method.forward(x, constants | {field: self._cell(field, i) for field in varying})
+            y = method.forward(x, constants | self._cells(varying, i))
             # Parameters are null only where no value is finite, and those values stay.
             results.append(as_result(y.fill_null(x.value), dtype).alias(output))
         return self._broadcast(table).with_columns(results).drop(cs.starts_with(self.temp))
@@ -154,6 +154,9 @@ class Plan:
 
     def _cell(self, field: str, i: int) -> pl.Expr:
         return pl.col(self._name(field, i))
+
+    def _cells(self, fields: Iterable[str], i: int) -> Record:
+        return {field: self._cell(field, i) for field in fields}
 
     def _aggregate(
         self, rows: pl.LazyFrame, ask: Callable[[int], Record]
