@@ -13,14 +13,15 @@ from polars_norm._fitting.schema import (
     NUMBERS,
     VERSION,
     conform,
+    is_constant,
     refusal,
     stored_name,
     text_length,
 )
 from polars_norm._methods import METHODS, Method
 from polars_norm._numerics import np
-from polars_norm._scopes.columns import col, frame_of
-from polars_norm._scopes.table import from_block, to_block
+from polars_norm._scopes.columns import frame_of, numbered_names
+from polars_norm._scopes.table import SHORT, from_block, to_block
 
 
 def write(model: Model) -> pl.DataFrame:
@@ -35,28 +36,38 @@ def write(model: Model) -> pl.DataFrame:
     cell = order[cell]
     flat = cell * steps[0].listed.shape[1] + group
 
-    by_cell, by_step = pl.Series(cell, dtype=pl.UInt32), pl.Series(owner[cell], dtype=pl.UInt32)
+    def per_step(values: list[Any]) -> pl.Series:
+        return _spread(values, owner[cell])
+
     keys = json.dumps({s.name: type(s.dtype).__name__ for s in groups}, ensure_ascii=False)
+    key_columns = [s[group].alias(stored_name(s.name)) for s in groups]
+    lengths = np.array([len(name.encode()) for name in names])[cell]
     fields = {
-        "column": pl.Series(names, dtype=pl.String).gather(by_cell),
-        "method": pl.Series([step.method.name for step in steps]).gather(by_step),
-        "step": pl.Series([step.index for step in steps]).gather(by_step),
+        "column": _spread(names, cell),
+        "method": per_step([step.method.name for step in steps]),
+        "step": per_step([step.index for step in steps]),
         "position": pl.Series(position[cell]),
-        "dtype": pl.Series([dtype for step in steps for dtype in step.dtypes]).gather(by_cell),
-        "options": pl.Series([_options(step.method) for step in steps]).gather(by_step),
-        "keys": pl.Series([keys]).new_from_index(0, cell.size),
-        "version": pl.Series([VERSION]).new_from_index(0, cell.size),
+        "dtype": _spread([dtype for step in steps for dtype in step.dtypes], cell),
+        "options": per_step([_options(step.method) for step in steps]),
+        "keys": _spread([keys], cell),
+        "text_length": pl.Series(lengths + text_length(groups.get_columns(), group)),
+        "version": _spread([VERSION], cell),
     }
     used = [name for name in NUMBERS if any(name in step.fit for step in steps)]
     block = np.array([np.vstack([step.values(name) for step in steps]).take(flat) for name in used])
     fields |= zip(used, from_block(block, used, nan_to_null=True), strict=True)
     if any("knots" in step.fit for step in steps):
         fields["knots"] = pl.concat([_knots(step) for step in steps]).gather(flat)
-    key_columns = [s[group].alias(stored_name(s.name)) for s in groups]
-    fields["text_length"] = text_length(fields["column"], key_columns)
-    blank = pl.Series(dtype=pl.Float64).clear(cell.size)
+    blank = pl.Series([None], dtype=pl.Float64).new_from_index(0, cell.size)
     ordered = [*FIELDS, *fields.keys() - FIELDS.keys()]
     return frame_of(key_columns + [fields.get(name, blank).alias(name) for name in ordered])
+
+
+def _spread(values: list[Any], places: Any) -> pl.Series:
+    """Return the values at these places. Indexing, unlike `gather`, plans no query."""
+    if len(set(values)) == 1:
+        return pl.Series(values[:1]).new_from_index(0, places.size)
+    return pl.Series(values)[places]
 
 
 def _options(method: Method) -> str:
@@ -74,15 +85,17 @@ def read(params: pl.DataFrame) -> Model:
     fields, keys = conform(params)
     if not params.height:
         return Model(frame_of(keys), [], [])
-    kinds = [fields[name] for name in ("step", "method", "options")]
-    (column, first_of_column), (kind, first_of_kind), (group, first_of_group) = _numbered(
-        [fields["column"]], kinds, keys
+    column, first_of_column = _numbered([fields["column"]], params.height)
+    kind, first_of_kind = _numbered(
+        [fields[n] for n in ("step", "method", "options")], params.height
     )
-    names = fields["column"].gather(first_of_column).to_list()
+    group, first_of_group = _numbered(keys, params.height)
+    names = fields["column"][first_of_column].to_list()
     index = fields["step"].to_numpy()
     _check_steps(fields, column * first_of_group.size + group, index)
 
-    numbers = dict(zip(NUMBERS, to_block([fields[name] for name in NUMBERS]), strict=True))
+    filled = [name for name in NUMBERS if fields[name].null_count() < params.height]
+    numbers = dict(zip(filled, to_block([fields[name] for name in filled or ["n"]]), strict=False))
     steps = []
     for k, first in enumerate(first_of_kind.tolist()):
         rows = np.flatnonzero(kind == k)
@@ -90,36 +103,33 @@ def read(params: pl.DataFrame) -> Model:
         table = np.full((present.sum(), first_of_group.size), -1)
         table[(present.cumsum() - 1)[column[rows]], group[rows]] = rows
         listed, method = table >= 0, _method(fields["method"][first], fields["options"][first])
-        fit = {name: x.take(table) for name, x in numbers.items()}
+        fit = dict.fromkeys(NUMBERS, np.broadcast_to(np.nan, table.shape))
+        fit |= {name: x.take(table) for name, x in numbers.items()}
         if "knots" in method.needs:
             fit["knots"] = _read_knots(fields, table, method)
         columns = [name for name, here in zip(names, present.tolist(), strict=True) if here]
-        dtypes = fields["dtype"].gather(table.max(axis=1)).to_list()
+        dtypes = fields["dtype"][table.max(axis=1)].to_list()
         known = _known(method, columns, fit, listed)
         steps.append(Step(method, int(index[first]), columns, dtypes, fit, listed, known))
 
     # Fits that were concatenated repeat positions, and then the order of the rows decides.
-    positions = fields["position"].gather(first_of_column).to_list()
+    positions = fields["position"][first_of_column].to_list()
     if len(set(positions) - {None}) == len(names):
         names = [name for _, name in sorted(zip(positions, names, strict=True))]
     return Model(frame_of([key[first_of_group] for key in keys]), names, steps)
 
 
-def _numbered(*sets: list[pl.Series]) -> list[tuple[Any, Any]]:
-    """For each set of columns, number its distinct rows, and find the first row of each."""
-    named = [[s.alias(f"{i}:{j}") for j, s in enumerate(part)] for i, part in enumerate(sets)]
-    frame = frame_of([s for part in named for s in part]).with_row_index("row")
-    first = pl.col("row").first()
-    firsts = frame.with_columns(
-        (first.over([col(s.name) for s in part]) if part else first).alias(str(i))
-        for i, part in enumerate(named)
-    )
-    numbered = []
-    for i in range(len(sets)):
-        row = firsts[str(i)].to_numpy()
-        is_first = row == np.arange(row.size)
-        numbered.append(((is_first.cumsum() - 1)[row], np.flatnonzero(is_first)))
-    return numbered
+def _numbered(columns: list[pl.Series], rows: int) -> tuple[Any, Any]:
+    """Number the distinct rows of some columns, and find the first row of each."""
+    varied = [s for s in columns if not is_constant(s)]
+    if not varied:
+        return np.zeros(rows, np.intp), np.zeros(1, np.intp)
+    if len(varied) == 1 and rows <= SHORT and varied[0].n_unique() == rows:
+        return np.arange(rows), np.arange(rows)
+    plain = numbered_names(varied)
+    first = plain.with_row_index().select(pl.first("index").over(plain.columns))["index"].to_numpy()
+    is_first = first == np.arange(rows)
+    return (is_first.cumsum() - 1)[first], np.flatnonzero(is_first)
 
 
 def _check_steps(fields: dict[str, pl.Series], chain: Any, index: Any) -> None:

@@ -14,6 +14,7 @@ from polars_norm._scopes.columns import (
     numbered_names,
     unused_prefix,
 )
+from polars_norm._scopes.table import SHORT
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -24,19 +25,19 @@ def number_rows(
     data: pl.LazyFrame, schema: Schema, groups: pl.DataFrame, name: str
 ) -> pl.LazyFrame:
     """Add a column with the number of each row's group, which is null for an unseen one."""
-    sides, table = [], [pl.int_range(groups.height, dtype=pl.UInt32, eager=True).alias(name)]
-    possible = pl.repeat(True, groups.height, eager=True)
+    sides, table, impossible = [], [], []
     for i, fitted in enumerate(groups):
         check_present(fitted.name, schema, "key column")
         side, converted = _reconcile(fitted, schema[fitted.name])
-        possible &= converted.alias("key").is_null() == fitted.alias("key").is_null()
         sides.append(side.alias(f"{name}key{i}"))
         table.append(converted.alias(f"{name}key{i}"))
-    keys = [key.name for key in table[1:]]
-    table_of_groups = frame_of(table).filter(possible).lazy()
+        if converted.null_count() > fitted.null_count():
+            impossible.append(table[-1].is_null() & fitted.alias("key").is_not_null())
+    keys, numbered = [key.name for key in table], frame_of(table).with_row_index(name)
+    numbered = numbered.remove(pl.any_horizontal(impossible)) if impossible else numbered
     return (
         data.with_columns(sides)
-        .join(table_of_groups, on=keys, how="left", nulls_equal=True, maintain_order="left")
+        .join(numbered.lazy(), on=keys, how="left", nulls_equal=True, maintain_order="left")
         .drop(keys)
     )
 
@@ -44,7 +45,8 @@ def number_rows(
 def group_numbers(frame: pl.DataFrame, schema: Schema, groups: pl.DataFrame) -> pl.Series:
     name = unused_prefix(schema)
     numbered = number_rows(frame.lazy(), schema, groups, name)
-    return numbered.select(name).collect(engine="streaming").to_series()
+    engine: Any = "streaming" if frame.height > SHORT else "in-memory"
+    return numbered.select(name).collect(engine=engine).to_series()
 
 
 def sort_order(groups: pl.DataFrame) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import polars as pl
 
@@ -36,14 +37,19 @@ def refusal(cause: str, fix: str = "load the frame as it was saved, or fit again
     return ValueError(f"the parameter frame cannot be used: {cause}; {fix}")
 
 
-def text_length(column: pl.Series, keys: list[pl.Series]) -> pl.Series:
-    """Return the bytes of text that name each row. They change if `"007"` is read back as 7."""
-    lengths = [
-        s.alias("text").cast(pl.String).str.len_bytes().fill_null(0).cast(pl.Int64)
-        for s in (column, *keys)
-        if is_text(s.dtype)
-    ]
-    return sum(lengths[1:], lengths[0])
+def text_length(columns: list[pl.Series], rows: Any = slice(None)) -> Any:
+    """Return the bytes of text in some rows. They change if `"007"` is read back as 7."""
+    texts = (s.alias("text").cast(pl.String) for s in columns if is_text(s.dtype))
+    return sum(text.str.len_bytes().fill_null(0).to_numpy()[rows] for text in texts)
+
+
+def is_constant(column: pl.Series) -> bool:
+    return column.equals(column.new_from_index(0, column.len()))
+
+
+def _distinct(column: pl.Series) -> list[Any]:
+    values = column.head(1) if column.is_empty() or is_constant(column) else column.unique().sort()
+    return [value for value in values if value is not None]
 
 
 def conform(params: pl.DataFrame) -> tuple[dict[str, pl.Series], list[pl.Series]]:
@@ -56,7 +62,7 @@ def conform(params: pl.DataFrame) -> tuple[dict[str, pl.Series], list[pl.Series]
     given = dict(zip(params.columns, params.get_columns(), strict=True))
     saved = bool(given.keys() & {"version", "options", "keys", "method"})
     if "version" in given:
-        versions = _restore(given["version"], _I, saved).unique().drop_nulls().to_list()
+        versions = _distinct(_restore(given["version"], _I, saved))
         if max(versions, default=VERSION) > VERSION:
             cause = f"it has format version {max(versions)}, newer than this release's {VERSION}"
             raise refusal(cause, "upgrade polars_norm")
@@ -109,7 +115,7 @@ def _with_defaults(fields: dict[str, pl.Series]) -> dict[str, pl.Series]:
 
 def _keys(given: dict[str, pl.Series], fields: dict[str, pl.Series]) -> list[pl.Series]:
     try:
-        layouts = [dict(json.loads(text)) for text in fields["keys"].unique().sort()]
+        layouts = [dict(json.loads(text)) for text in _distinct(fields["keys"])]
     except (TypeError, ValueError):
         raise refusal("the field `keys` is damaged") from None
     if any(layout.keys() != layouts[0].keys() for layout in layouts):
@@ -131,7 +137,7 @@ def _keys(given: dict[str, pl.Series], fields: dict[str, pl.Series]) -> list[pl.
         keys.append(key)
     if retyped:
         was_text = [k for k in keys if layouts[0][k.name] in ("String", "Categorical", "Enum")]
-        if (text_length(fields["column"], was_text) != fields["text_length"]).any():
+        if (text_length([fields["column"], *was_text]) != fields["text_length"].to_numpy()).any():
             overrides = ", ".join(f"{name!r}: pl.String" for name in retyped)
             raise refusal(
                 f"the text in {', '.join(f'`{name}`' for name in retyped)} was read as numbers, "

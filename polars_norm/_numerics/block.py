@@ -49,7 +49,8 @@ class BlockSample(WholeSample):
         return self._extremes[1]
 
     def witness(self) -> Any:
-        return self.max() - self.min()
+        # Whoever takes no extremes has masked the values already.
+        return self.max() - self.min() if "_extremes" in vars(self) else self._length
 
     def quantiles(self, *levels: float) -> list[Any]:
         if self._is_long:

@@ -35,23 +35,19 @@ def let(formula: Callable[..., Value], *values: Value) -> Value:
     return pl.struct(**fields).struct.with_fields(_=formula(*names)).struct.field("_")
 
 
-def let_all(values: Record, formula: Callable[[Record], Value]) -> Value:
-    """Like `let`, for named values."""
-    return let(lambda *bound: formula(dict(zip(values, bound, strict=True))), *values.values())
-
-
-def let_scalars(values: Record, *stages: Callable[[Record], Any]) -> Value:
-    """Like `pipeline`, for aggregates. Under `over`, Polars panics on nested scalar structs."""
-    rows = {k: v.head(1) if isinstance(v, pl.Expr) else v for k, v in values.items()}
-    return pipeline(rows, *stages).first()
-
-
 def pipeline(values: Record, *stages: Callable[[Record], Any]) -> Value:
-    """Run stages that each add named values, evaluated only once. The last gives the result."""
-    first, *rest = stages
-    if not rest:
-        return let_all(values, first)
-    return let_all(values, lambda known: pipeline(known | first(known), *rest))
+    """Run stages that each add named expressions, evaluated only once. The last gives the result."""
+
+    def pack(values: Record) -> tuple[pl.Expr, Record]:
+        fields = {name: x.alias(name) for name, x in values.items() if isinstance(x, pl.Expr)}
+        return pl.struct(fields.values()), values | {name: pl.field(name) for name in fields}
+
+    record, known = pack(values)
+    for stage in stages[:-1]:
+        # A new struct each time: with no groups, a scalar added to the old one loses its dtype.
+        following, known = pack(known | stage(known))
+        record = record.struct.with_fields(_=following).struct.field("_")
+    return record.struct.with_fields(_=stages[-1](known)).struct.field("_")
 
 
 def in_memory(column: pl.Expr) -> pl.Expr:

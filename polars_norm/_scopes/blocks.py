@@ -128,11 +128,11 @@ def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Recor
 def _measure(method: Estimator, block: _Block, table: Table, facts: Record) -> Record:
     if not passes.has_quick(method):
         return _careful(method, block.masked(), table, facts)
-    sample = BlockSample(block.values)
-    if not np.isfinite(sample.mean() if method.averages else sample.witness()).all():
+    # The statistics that stream show for themselves whether anything needs masking.
+    stats = passes.quick(method, BlockSample(block.values)) if method.streams else {}
+    if not stats or not np.isfinite(stats["mean" if method.averages else "witness"]).all():
         block = block.masked()
-        sample = BlockSample(block.values, usable=block.usable)
-    stats = passes.quick(method, sample)
+        stats = passes.quick(method, BlockSample(block.values, usable=block.usable))
     sound = trusted(stats, _fact(facts["wide"], block))
     stats |= passes.TRUSTED
     if sound.all():

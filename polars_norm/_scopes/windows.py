@@ -22,7 +22,6 @@ from polars_norm._numerics.ops import (
     in_memory,
     is_zero,
     keep,
-    let_all,
     pipeline,
     plus,
 )
@@ -204,7 +203,7 @@ class Fading(Window):
 
         def finish(s: Record) -> Value:
             stats = conclude(s, dtype == pl.Float64)
-            return self._once_warm(s, let_all(stats, lambda s: self._forward(s, {})))
+            return self._once_warm(s, pipeline(stats, lambda s: self._forward(s, {})))
 
         return pipeline(start, anchor, _mask, measure, rebase, finish)
 
