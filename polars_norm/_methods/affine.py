@@ -12,14 +12,16 @@ from polars_norm._numerics.number import EXACT_INTEGERS, Number
 from polars_norm._numerics.ops import (
     Record,
     Value,
+    between,
     branch,
     clip,
     let,
     minus,
     plus,
-    shared,
     sqrt,
+    times,
     where,
+    zero_to_one,
 )
 from polars_norm._numerics.sample import Sample, WholeSample
 
@@ -38,8 +40,7 @@ class Affine(Method):
     def constants(self, fit: Record) -> Record:
         p = super().constants(fit)
         center, scale = p["center"], p["scale"]
-        p["normal"] = scale > _TINY
-        p["plain"] = (p["origin"] == 0) & (abs(center) < EXACT_INTEGERS) & p["normal"]
+        p["plain"] = (p["origin"] == 0) & (abs(center) < EXACT_INTEGERS) & (scale > _TINY)
         if self.ends:
             # Polars divides by a scalar through its reciprocal, so 49 / 49 can miss 1.
             (quotient, end), reach = self.ends[0], self.reach(fit)
@@ -72,16 +73,15 @@ class Affine(Method):
         y = plus(quotient, offset)
         for near, end in self.ends:
             slack = abs(near) * _ROUNDING
-            y = where((quotient >= near - slack) & (quotient <= near + slack), end, y)
+            y = where(between(quotient, near - slack, near + slack), end, y)
         return y
 
 
 def _exact_quotient(x: Number, p: Record) -> Value:
     distance = plus(minus(minus(x.value, p["origin"]), p["center"]), x.rest)
-    if p["normal"] is True:
-        return distance / p["scale"]
-    lift = where(p["normal"], 1.0, 2.0**200)  # or the scale's reciprocal would overflow
-    return (distance * lift) / (p["scale"] * lift)
+    # A scalar divisor is turned into its reciprocal, which overflows unless both are lifted.
+    lift = p["lift"] if "lift" in p else where(p["scale"] > _TINY, 1.0, 2.0**200)
+    return times(distance, lift) / times(p["scale"], lift)
 
 
 def _parameters(stats: Record, center: Value, spread: Value, epsilon: float = 0.0) -> Record:
@@ -89,15 +89,10 @@ def _parameters(stats: Record, center: Value, spread: Value, epsilon: float = 0.
     origin, center = (0.0, 0.0) if center is None else (stats["anchor"], center)
     scale = branch(
         stats["noise"] ^ True,
-        lambda: _or_one(plus(spread, epsilon)),
-        lambda: clip(abs(origin + center), 1.0),
+        lambda: zero_to_one(plus(spread, epsilon)),
+        lambda: clip(abs(plus(origin, center)), 1.0),
     )
     return {"origin": origin, "center": center, "scale": scale, "offset": 0.0}
-
-
-@shared
-def _or_one(spread: Value) -> Value:
-    return where(spread == 0, 1.0, spread)
 
 
 def corrected(stats: Record, ddof: int) -> Value:
@@ -230,7 +225,7 @@ class MinMax(_ByExtremes):
         vars(self)["ends"] = ((b - a, b),)
 
     def reach(self, stats: Record) -> Value:
-        return stats["max"] - stats["min"]
+        return minus(stats["max"], stats["min"])
 
     def parameters(self, stats: Record) -> Record:
         a, b = self.feature_range

@@ -11,7 +11,17 @@ from __future__ import annotations
 
 from polars_norm._numerics import np
 from polars_norm._numerics.number import EXACT_INTEGERS, Number
-from polars_norm._numerics.ops import Record, Value, both, clip, is_finite, times, where
+from polars_norm._numerics.ops import (
+    Record,
+    Value,
+    between,
+    both,
+    clip,
+    is_finite,
+    plus,
+    times,
+    where,
+)
 
 NOISE = 2.0**-50
 """A Float64 range up to this share of its magnitude is rounding noise."""
@@ -31,8 +41,9 @@ def trusted(stats: Record, wide: Value) -> Value:
     """Whether quick statistics are exact enough. `wide` says that the dtype exceeds Float64."""
     centre, spread = centre_and_spread(stats)
     offset = 4e3 if "mean" in stats else _ONE_FLOAT  # a t-statistic magnifies a mean's error
-    sound = (spread * offset > abs(centre)) & (spread > 1e-140) & (spread < 1e140)
-    sound &= is_finite(stats.get("witness", centre))
+    # Each statistic is named once, or an expression would compute it again. NaN fails the test.
+    least = clip(abs(plus(centre, stats.get("witness", 0.0) * 0.0)) / offset, 1e-140)
+    sound = between(spread, least, 1e140)
     if "spread" not in stats and wide is not False:  # the minimum must be met exactly
         sound &= (abs(centre) < EXACT_INTEGERS) | (wide ^ True)
     return sound
@@ -65,10 +76,19 @@ def boost_for(size: Value) -> Value:
     return where(size > 1e100, 1 / BOOST, where(size < 1e-100, BOOST, 1.0))
 
 
+def is_noise(extent: Value, size: Value) -> Value:
+    """Whether a range is only what rounding leaves in Float64 values of this size."""
+    return between(extent / size, 1e-300, NOISE)
+
+
 def is_flat(stats: Record) -> Value:
-    """Whether the range is no more than rounding noise would be in Float64."""
+    """Whether the values are constant, or would be but for rounding noise."""
+    return (stats["min"] == stats["max"]) | _is_noisy(stats)
+
+
+def _is_noisy(stats: Record) -> Value:
     low, high, anchor = stats["min"], stats["max"], stats["anchor"]
-    return high - low <= NOISE * clip(abs(anchor + low), abs(anchor + high))
+    return is_noise(high - low, clip(abs(anchor + low), abs(anchor + high)))
 
 
 def conclude(stats: Record, float64: Value) -> Record:
@@ -81,7 +101,7 @@ def conclude(stats: Record, float64: Value) -> Record:
         stats["mean"] = where(constant, stats["min"], stats["mean"])
     if boost is not None:
         stats |= {name: stats[name] / boost for name in ("mean", "spread", "min", "max")}
-    return stats | {"noise": both(is_flat(stats) & ~constant, float64)}
+    return stats | {"noise": both(_is_noisy(stats), float64)}
 
 
 def settle(stats: Record, decimal: Value) -> Record:

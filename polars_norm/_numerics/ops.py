@@ -150,6 +150,14 @@ def clip(x: Value, low: Value = None, high: Value = None) -> Value:
     return x if high is None else smaller(x, high)
 
 
+def between(x: Value, low: Value, high: Value) -> Value:
+    return x.is_between(low, high) if isinstance(x, pl.Expr) else (x >= low) & (x <= high)
+
+
+def zero_to_one(x: Value) -> Value:
+    return x.replace(0.0, 1.0) if isinstance(x, pl.Expr) else where(x == 0, 1.0, x)
+
+
 def take(table: Value, index: Value) -> Value:
     if isinstance(index, int):
         return (
@@ -187,13 +195,11 @@ is_finite = _function("is_finite", "isfinite")
 is_nan = _function("is_nan", "isnan")
 
 
-@shared
 def expm1(x: Value) -> Value:
     if not isinstance(x, pl.Expr):
         return np.expm1(x)
-    # Polars has no expm1. With t = tanh(x/2) it is 2t/(1 - t), which keeps its digits near 0.
-    near = let(lambda t: 2 * t / (1 - t), (x * 0.5).tanh())
-    return where(x.abs() < 0.01, near, x.exp() - 1)
+    half = x * 0.5  # Polars has no expm1, and this form keeps its digits near 0
+    return where(x.abs() < 0.01, 2 * half.sinh() * half.exp(), x.exp() - 1)
 
 
 def erfc(x: Value) -> Value:

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_norm._numerics.ops import Record, Value, clip, let, take, whole_part
+from polars_norm._numerics.number import number
+from polars_norm._numerics.ops import Record, Value, clip, let, minus, plus, take, whole_part
 
 Solver: TypeAlias = Callable[[Any, float, str, pl.DataType], dict[str, float]]
 """Takes a column's usable values less the anchor, the anchor, the column's name and its dtype."""
@@ -157,6 +158,37 @@ class ExprSample(WholeSample):
 
         rows = pl.struct(x=self.values, anchor=self.anchor)
         return rows.map_batches(run, dtype, returns_scalar=True)
+
+
+class AnchoredSample(ExprSample):
+    """The finite values' distances from their minimum, each aggregate an expression of its own.
+
+    It repeats work that `let` would share, but Polars plans it ten times faster.
+    """
+
+    def __init__(self, x: pl.Expr, dtype: pl.DataType) -> None:
+        finite = x.filter(x.is_finite()) if dtype.is_float() else x
+        data, self.low, self.high = (number(v, dtype) for v in (finite, finite.min(), finite.max()))
+        self.size = data.value.abs().max().clip(1e-300)
+        # In units of the magnitude the squares are in range, and a constant is exactly 0.
+        distance = plus(data.value - self.low.value, minus(data.rest, self.low.rest))
+        super().__init__(distance / self.size, anchor=self.low.value)
+        self.finite = finite
+
+    def count(self) -> pl.Expr:
+        return self.finite.count().cast(pl.Float64)
+
+    def mean(self) -> Value:
+        return plus(super().mean() * self.size, self.low.rest)
+
+    def std(self) -> pl.Expr:
+        return super().std() * self.size
+
+    def min(self) -> Value:
+        return self.low.rest
+
+    def max(self) -> Value:
+        return plus(self.high.value - self.anchor, self.high.rest)
 
 
 def _average(x: pl.Expr, weights: pl.Expr | None) -> pl.Expr:

@@ -1,17 +1,20 @@
-"""A method as one self-contained expression, which also works under `over` and in `agg`."""
+"""A method as one self-contained expression, which also works under `over` and in `agg`.
+
+Methods of sums and extremes try the quick pass, and have a careful branch beside it. The others
+go straight to the careful passes, as the stages of a pipeline.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import polars as pl
 
 from polars_norm._methods import Estimator, Method
-from polars_norm._numerics.conditioning import conclude, condition, conditioned, trusted
+from polars_norm._numerics.conditioning import conclude, condition, conditioned, is_noise, trusted
 from polars_norm._numerics.number import Number, as_result, is_wide, number
 from polars_norm._numerics.ops import Record, Value, in_memory, keep, let, pipeline, where
-from polars_norm._numerics.sample import ExprSample
+from polars_norm._numerics.sample import AnchoredSample, ExprSample
 from polars_norm._scopes import passes
 
 _SHORTCUTS = {"plain": False, "hits": False}
@@ -26,17 +29,21 @@ def transform(
     def derive(stats: Record) -> Record:
         return method.constants(stats | method.parameters(stats)) | _SHORTCUTS
 
-    def quickly(x: Number, stats: Record) -> Value:
-        return method.forward(x, derive(stats) | {"plain": True})
-
-    def carefully(x: Number, p: Record) -> Value:
+    def forward(x: Number, p: Record) -> Value:
         y = method.forward(Number(method.check(x.value, [name]), x.rest), p)
         # Without a usable value there are no parameters, but NaN and infinities stay.
         return y.fill_null(x.value if weights is None else keep(~x.value.is_finite(), x.value))
 
-    column = _Column(method, dtype, name, weights is not None)
-    y = column.evaluate(x, weights, quickly, derive, carefully)
-    return as_result(in_memory(y) if column.screened else y, dtype)
+    def screened(x: pl.Expr) -> Value:
+        data, (sound, quick, careful) = number(x, dtype), _branches(method, x, dtype)
+        lift = (1e-200 / careful["size"]).clip(1.0)
+        quickly = method.forward(data, derive(quick) | {"plain": True})
+        y = where(sound, quickly, forward(data, derive(careful) | {"lift": lift}))
+        return y.cast(pl.Float64, strict=False)  # with no groups, `when` loses the dtype
+
+    if method.streams and weights is None:
+        return as_result(in_memory(_once(screened, x)), dtype)
+    return as_result(_staged(method, x, dtype, name, weights, derive, forward), dtype)
 
 
 def summarize(
@@ -44,107 +51,80 @@ def summarize(
 ) -> pl.Expr:
     """Return the column's summary, as an aggregate."""
 
-    def quickly(x: Number, stats: Record) -> Value:
-        value = pipeline(stats, lambda stats: method.parameters(stats)["value"])
-        return let(lambda value, _: value, value, x.value)  # on every row, like the other branch
+    def on_every_row(x: Number, p: Record) -> Value:
+        return let(lambda value, _: value, p["value"], x.value)
 
-    column = _Column(method, dtype, name, weights is not None)
-    y = column.evaluate(x, weights, quickly, method.parameters, lambda x, p: p["value"])
+    def screened(x: pl.Expr) -> Value:
+        sound, *branches = _branches(method, x, dtype)
+        values = (pipeline(stats, lambda s: method.parameters(s)["value"]) for stats in branches)
+        # Polars skips a branch only if the branches are columns.
+        y = where(sound, *(on_every_row(Number(x), {"value": value}) for value in values))
+        return y.cast(pl.Float64, strict=False)
+
+    if weights is None:
+        y = _once(screened, x)
+    else:
+        y = _staged(method, x, dtype, name, weights, method.parameters, on_every_row)
     return as_result(y.implode().list.first(), dtype)
 
 
-@dataclass
-class _Column:
-    method: Estimator
-    dtype: pl.DataType
-    name: str
-    weighted: bool
+def _once(formula: Callable[[pl.Expr], Value], x: pl.Expr) -> Value:
+    """Like `let`, which is slow to plan and which a plain column does not need."""
+    return formula(x) if x.meta.is_column() else let(formula, x)
 
-    @property
-    def screened(self) -> bool:
-        """Whether to try the quick pass. Under `over` both branches run, so it has to be cheap."""
-        return self.method.streams and not self.weighted
 
-    def evaluate(
-        self,
-        x: pl.Expr,
-        weights: pl.Expr | None,
-        quickly: Callable[[Number, Record], Value],
-        derive: Callable[[Record], Record],
-        carefully: Callable[[Number, Record], Value],
-    ) -> Value:
-        """Return `quickly(x, stats)` if that is exact, or else `carefully(x, derive(stats))`."""
+def _branches(method: Estimator, x: pl.Expr, dtype: pl.DataType) -> tuple[Value, Record, Record]:
+    """Return whether the quick statistics are exact, these, and the careful ones."""
+    quick = passes.quick(method, ExprSample(number(x, dtype).value))
+    sample = AnchoredSample(x, dtype)
+    noise = is_noise(sample.max(), sample.size) if dtype == pl.Float64 else False
+    careful = method.statistics(sample) | {"anchor": sample.anchor, "size": sample.size}
+    return trusted(quick, is_wide(dtype)), quick | passes.TRUSTED, careful | {"noise": noise}
 
-        def choose(s: Record) -> Value:
-            data = number(s["x"], self.dtype, s["value"])
-            careful = self._careful(data, s["weights"], derive, carefully)
-            if not self.screened:
-                return careful
-            stats = passes.quick(self.method, ExprSample(data.value))
-            sound = pipeline(stats, lambda stats: trusted(stats, is_wide(self.dtype)))
-            y = where(sound, quickly(data, stats | passes.TRUSTED), careful)
-            return y.cast(pl.Float64, strict=False)  # with no groups, `when` loses the dtype
 
-        def cast(s: Record) -> Record:
-            return {"value": number(s["x"], self.dtype).value}
+def _staged(
+    method: Estimator,
+    x: pl.Expr,
+    dtype: pl.DataType,
+    name: str,
+    weights: pl.Expr | None,
+    derive: Callable[[Record], Record],
+    finish: Callable[[Number, Record], Value],
+) -> Value:
+    """Return `finish(x, derive(stats))`, with the statistics from the careful passes."""
 
-        start = {"x": x, "weights": weights}
-        if x.meta.is_column() and self.dtype == pl.Float64 and not self.weighted:
-            return choose(start | {"value": x})  # each level of nesting adds to the planning time
-        return pipeline(start, cast, choose)
-
-    def _careful(
-        self,
-        x: Number,
-        weights: pl.Expr | None,
-        derive: Callable[[Record], Record],
-        finish: Callable[[Number, Record], Value],
-    ) -> Value:
-        method, frame, derived = self.method, _Scalars(), _Scalars()
-
-        def first_pass(s: Record) -> Record:
-            bounds = passes.bounds(method, ExprSample(s["finite"], s["weights"]))
-            wide = is_wide(self.dtype)
-            return {"frame": frame.pack(bounds, lambda b: condition(b, wide, method.averages))}
+    def run(x: pl.Expr, weights: Value) -> Value:
+        data = number(x, dtype)
+        usable = passes.usable(data.value, weights)
+        finite, weights = (
+            keep(usable, data.value),
+            None if weights is None else keep(usable, weights),
+        )
+        bounds = passes.bounds(method, ExprSample(finite, weights))
+        stats: Record = {}
 
         def anchor(s: Record) -> Record:
-            return {"finite": conditioned(Number(s["finite"], s["rest"]), frame.unpack(s["frame"]))}
+            stats.update(condition(_scalars(s, bounds), is_wide(dtype), method.averages))
+            values = conditioned(Number(s["finite"], s["rest"]), stats)
+            return dict.fromkeys(bounds) | stats | {"finite": values}
 
-        def second_pass(s: Record) -> Record:
-            own = frame.unpack(s["frame"])
-            sample = ExprSample(s["finite"], s["weights"], own["anchor"], (self.name, self.dtype))
-            stats = passes.careful(method, sample) | {name: x.first() for name, x in own.items()}
-            # A table is as long as the column, and passes by the scalars.
-            tables = {"knots": stats.pop("knots")} if "knots" in stats else {}
+        def measure(s: Record) -> Record:
+            sample = ExprSample(s["finite"], s["weights"], s["anchor"], (name, dtype))
+            found = passes.careful(method, sample)
+            stats.update(found)
+            return found | {"finite": None, "weights": None}
 
-            def from_stats(stats: Record) -> Record:
-                return derive(stats | tables) | dict.fromkeys(tables)
+        def parameters(s: Record) -> Record:
+            return dict.fromkeys(stats) | derive(conclude(_scalars(s, stats), dtype == pl.Float64))
 
-            float64 = self.dtype == pl.Float64
-            return tables | {"p": derived.pack(stats, lambda s: conclude(s, float64), from_stats)}
+        start = data._asdict() | bounds | {"finite": finite, "weights": weights}
+        return pipeline(
+            start, anchor, measure, parameters, lambda s: finish(Number(s["value"], s["rest"]), s)
+        )
 
-        def apply(s: Record) -> Value:
-            p = derived.unpack(s["p"]) | {"knots": s.get("knots")}
-            return finish(Number(s["value"], s["rest"]), p)
-
-        usable = passes.usable(x.value, weights)
-        start = x._asdict() | {"finite": keep(usable, x.value)}
-        start["weights"] = None if weights is None else keep(usable, weights)
-        return pipeline(start, first_pass, anchor, second_pass, apply)
+    return _once(lambda x: run(x, None), x) if weights is None else let(run, x, weights)
 
 
-class _Scalars:
-    """Values worked out from aggregates once, before they are broadcast, and carried as a struct."""
-
-    def pack(self, aggregates: Record, *stages: Callable[[Record], Record]) -> Value:
-        def to_struct(known: Record) -> pl.Expr:
-            self.values = stages[-1](known)
-            return pl.struct(x.alias(k) for k, x in self.values.items() if isinstance(x, pl.Expr))
-
-        # As columns of one row, because under `over` Polars panics on nested scalar structs.
-        rows = {name: x.head(1) for name, x in aggregates.items()}
-        return pipeline(rows, *stages[:-1], to_struct).first()
-
-    def unpack(self, struct: pl.Expr) -> Record:
-        fields = self.values.items()
-        return {k: struct.struct.field(k) if isinstance(x, pl.Expr) else x for k, x in fields}
+def _scalars(fields: Record, names: Record) -> Record:
+    """Return broadcast aggregates as scalars again, to do arithmetic on them only once."""
+    return {name: fields[name] if name == "knots" else fields[name].first() for name in names}
