@@ -163,6 +163,24 @@ def test_empty_frames_keep_their_schema(entry, by):
     assert df.norm.transform(params).schema == call(full, entry.method, by=by).schema
 
 
+@obeying("exact")
+@given(x=columns())
+def test_long_columns_follow_the_same_rules(entry, x):
+    """Long frames take other routes. Repeating the rows leaves sums and extremes as they were."""
+    long = x.gather(np.tile(range(len(x)), 40_000 // len(x)))
+    method = entry.method
+    if method.streams and not method.options.get("ddof"):
+        expected = exact.transform(method, x.to_list(), x.dtype == pl.Float64)
+    else:
+        expected = run("expr", long, method)[: len(x)]
+    for surface in ("eager", "eager by"):
+        y = run(surface, long, method)[-len(x) :]
+        assert_close(y, expected, tolerance(entry, x), surface)
+        if "range" in entry.laws and varies(x):
+            values = [b for _, b in finite(x, y)]
+            assert [min(values), max(values)] == list(pl.Series(method.feature_range).cast(y.dtype))
+
+
 @obeying()
 @pytest.mark.parametrize("by", [None, "g"])
 def test_frames_that_span_several_batches(entry, by):

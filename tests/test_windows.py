@@ -169,6 +169,18 @@ def test_many_ties_go_by_input_order():
         assert_frame_equal(df.norm.rolling(pn.ZScore("x"), 5, order_by="t", by=by), expected)
 
 
+@pytest.mark.parametrize("options", [{}, {"order_by": "t", "by": "g"}])
+def test_many_short_columns_equal_each_alone(options):
+    rng = np.random.default_rng(4)
+    df = pl.DataFrame(rng.normal(size=(40, 6))).with_columns(
+        pl.nth(1).cast(pl.Float32), t=rng.integers(0, 9, 40), g=rng.integers(0, 2, 40)
+    )
+    together = df.norm.rolling(pn.ZScore(), 3, suffix="_z", **options)
+    assert_frame_equal(
+        together, df.lazy().norm.rolling(pn.ZScore(), 3, suffix="_z", **options).collect()
+    )
+
+
 def test_default_min_samples_and_empty_frames():
     df = daily([1.0, 2, None, 4, 8, 9])
     assert df.norm.rolling(pn.MinMax(), 3)["x"].to_list() == [None] * 5 + [1]

@@ -10,6 +10,7 @@ import polars.selectors as cs
 
 from polars_norm._fitting import keys
 from polars_norm._fitting.model import Link, Model, run
+from polars_norm._methods import Affine
 from polars_norm._numerics import np
 from polars_norm._numerics.block import in_pieces
 from polars_norm._numerics.number import Number, as_result, number, result_dtype
@@ -115,6 +116,11 @@ def expressions(
 def expression(
     links: Sequence[Link], x: pl.Expr, dtype: pl.DataType, group: pl.Expr | None, inverse: bool
 ) -> pl.Expr:
+    method, _, constants, _ = links[0]
+    simple = dtype == pl.Float32 and len(links) == 1 and group is None
+    if simple and isinstance(method, Affine) and method.suits_float32(constants):
+        narrow: pl.Expr = run(links, Number(x), group, inverse)  # half the memory traffic
+        return narrow
     return as_result(run(links, number(x, dtype), group, inverse), dtype)
 
 

@@ -19,6 +19,8 @@ from polars_norm._scopes import passes
 from polars_norm._scopes.columns import beside_keys, col, frame_of, schema_of, unused_prefix
 from polars_norm._scopes.table import to_block
 
+MAX_SHIFT, RATIO_RANGE, ALPHA = 0.25, (0.8, 1.25), 0.001
+
 
 class Drift:
     """One report. Its arrays have a row per fitted column and a column per group of the new data."""
@@ -27,9 +29,9 @@ class Drift:
         self,
         frame: pl.DataFrame | pl.LazyFrame,
         model: Model,
-        max_shift: float,
-        ratio_range: tuple[float, float],
-        alpha: float,
+        max_shift: float = MAX_SHIFT,
+        ratio_range: tuple[float, float] = RATIO_RANGE,
+        alpha: float = ALPHA,
     ) -> None:
         self.max_shift = options.real("max_shift", max_shift, 0)
         self.ratio_range = options.interval("ratio_range", ratio_range)

@@ -151,17 +151,19 @@ def _parse(text: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return text.str.to_time() if isinstance(dtype, pl.Time) else text.cast(dtype)
 
 
+def as_text(key: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_nested():
+        return pl.struct(key=key).struct.json_encode()
+    if isinstance(dtype, pl.Duration):
+        return key.dt.to_string("polars")
+    return key.bin.encode("hex") if dtype == pl.Binary else key.cast(pl.String)
+
+
 def describe(by: list[str], schema: Schema) -> pl.Expr:
     """Return each row's key as text, such as `site='a', year=2020`."""
     parts = []
     for name in by:
-        dtype, key = schema[name], col(name)
-        if dtype.is_nested():
-            text = pl.struct(key=key).struct.json_encode()
-        elif isinstance(dtype, pl.Duration):
-            text = key.dt.to_string("polars")
-        else:
-            text = key.bin.encode("hex") if dtype == pl.Binary else key.cast(pl.String)
-        text = "'" + text + "'" if is_text(dtype) else text
+        text = as_text(col(name), schema[name])
+        text = "'" + text + "'" if is_text(schema[name]) else text
         parts.append(pl.lit(f"{name}=") + text.fill_null("null"))
     return pl.concat_str(parts, separator=", ")

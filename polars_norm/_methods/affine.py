@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Literal
 
 from polars_norm._methods import options
@@ -60,11 +61,22 @@ class Affine(Method):
         )
         if not self.ends:
             return plus(quotient, p["offset"])
+        # Aggregates must not be computed twice, but otherwise `let` costs more than it saves.
+        pin = partial(let, self._pinned) if p.get("aggregates") else self._pinned
         return branch(
-            p["hits"],
-            lambda: plus(quotient, p["offset"]),
-            lambda: let(self._pinned, quotient, p["offset"]),
+            p["hits"], lambda: plus(quotient, p["offset"]), lambda: pin(quotient, p["offset"])
         )
+
+    def suits_float32(self, p: Record) -> bool:
+        """Whether Float32 arithmetic with these numbers stays within Float32's accuracy rule."""
+        center, scale = p["center"], p["scale"]
+        if not (p["plain"] is True and 1e-30 < scale < 1e30 and abs(p["offset"]) <= 1):
+            return False
+        narrow = np.float32(scale)
+        hits = not self.ends or (
+            p["hits"] and self.ends[0] == (1, 1) and narrow * (1 / narrow) == 1
+        )
+        return bool(hits and (abs(center) <= 4 * scale or center == float(np.float32(center))))
 
     def inverse(self, y: Value, p: Record) -> Value:
         return plus(plus(minus(y, p["offset"]) * p["scale"], p["center"]), p["origin"])

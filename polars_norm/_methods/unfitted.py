@@ -11,7 +11,7 @@ import polars as pl
 from polars_norm._methods import options
 from polars_norm._numerics.conditioning import BOOST
 from polars_norm._numerics.number import as_result, check_numeric
-from polars_norm._numerics.ops import Value, branch, is_finite, keep, let, shared, sqrt, where
+from polars_norm._numerics.ops import Value, branch, is_finite, keep, let, sqrt, where
 
 Fold: TypeAlias = Callable[[str, Callable[[Value], Value]], Value]
 """Takes "sum" or "max", and a function of an element, and reduces each vector."""
@@ -19,21 +19,14 @@ Fold: TypeAlias = Callable[[str, Callable[[Value], Value]], Value]
 
 def rank(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Return the average ranks, stretched to [0, 1]. Infinities take the ends, unranked."""
-
-    def ranked(x: pl.Expr) -> Value:
-        if not dtype.is_float():
-            return _stretch(x.rank())
-        rest = where(x.is_nan(), math.nan, (x > 0).cast(pl.Float64))
-        return _stretch(keep(x.is_finite(), x).rank()).fill_null(rest)
-
-    return as_result(let(ranked, x), dtype)
-
-
-@shared
-def _stretch(ranks: pl.Expr) -> Value:
-    count = ranks.count().cast(pl.Float64)
-    stretched = where(ranks == count, 1.0, (ranks - 1) / (count - 1))
-    return where(count > 1, stretched, ranks / 2)
+    finite = keep(x.is_finite(), x) if dtype.is_float() else x
+    count = finite.count().cast(pl.Float64)
+    # The divisor is a column because Polars would multiply by a scalar's reciprocal, and miss 1.
+    gaps = (count - 1).clip(1.0) + x.is_null()
+    y = (finite.rank() - where(count > 1, 1.0, 0.5)) / gaps
+    if dtype.is_float():
+        y = y.fill_null(where(x.is_nan(), math.nan, (x > 0).cast(pl.Float64)))
+    return as_result(y, dtype)
 
 
 def check_p(p: Any) -> float:

@@ -201,7 +201,9 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         >>> pl.Series([5, 9, 5]).norm.rank().to_list()
         [0.25, 1.0, 0.25]
         """
-        return self._apply(_numeric(lambda x, dtype, _: unfitted.rank(x, dtype)))
+        return self._apply(
+            _numeric(lambda x, dtype, _: expression.once(lambda x: unfitted.rank(x, dtype), x))
+        )
 
     def unit(self, *, p: float = 2) -> Column:
         """Give each list or array unit length. A zero vector stays zero.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import polars as pl
 
 from polars_norm._fitting import format, merge
-from polars_norm._fitting.drift import Drift
+from polars_norm._fitting.drift import ALPHA, MAX_SHIFT, RATIO_RANGE, Drift
 from polars_norm._fitting.fit import check_methods, fit
 from polars_norm._fitting.fitted import Fitted, Pairs, Params, Unseen, model_of
 from polars_norm._methods import Columns, Method
@@ -123,9 +123,9 @@ class Fits(OnFrame[Frame]):
         self,
         params: Params,
         *,
-        max_shift: float = 0.25,
-        ratio_range: tuple[float, float] = (0.8, 1.25),
-        alpha: float = 0.001,
+        max_shift: float = MAX_SHIFT,
+        ratio_range: tuple[float, float] = RATIO_RANGE,
+        alpha: float = ALPHA,
     ) -> pl.DataFrame:
         """Compare these rows with a fit, and return a row per group and column.
 
@@ -181,4 +181,5 @@ class Fits(OnFrame[Frame]):
         """
         from polars_norm._plots import plot
 
-        return plot(self._frame.lazy(), Fitted(params), kind, columns)
+        chart: alt.TopLevelMixin = plot(self._frame.lazy(), Fitted(params), kind, columns)
+        return chart

@@ -24,7 +24,7 @@ PIECE = 2**15
 class BlockSample(WholeSample):
     """Aggregates of each row of a 2-D array, as arrays of one column.
 
-    `usable` marks the values that count, and is None if all do.
+    Sums and extremes take any numeric dtype, and all else Float64. `usable` marks the values that count, and is None if all do.
     """
 
     values: Any
@@ -142,7 +142,7 @@ class BlockSample(WholeSample):
             (least.reduce(x, axis=1), most.reduce(x, axis=1)) for x in self._chunks(self.values)
         ]
         lows, highs = zip(*ends, strict=True)
-        return least.reduce(lows)[:, None], most.reduce(highs)[:, None]
+        return least.reduce(lows, dtype=float)[:, None], most.reduce(highs, dtype=float)[:, None]
 
     def _read(self, positions: Any) -> Any:
         """Return the sorted values of each row at fractional positions."""
@@ -182,6 +182,7 @@ def _moments(x: Any, usable: Any = None, count: Any = None) -> tuple[Any, Any]:
         mean = np.einsum("ij->i", x)[:, None] / n
         return mean, np.einsum("ij,ij->i", x, x)[:, None] / n - mean * mean
 
+    x = x.astype(float, copy=False)
     mean, variance = from_sums(x)
     if (mean * mean > 1e3 * variance).any():  # the subtraction cost too many digits
         correction, variance = from_sums(x - mean)

@@ -17,7 +17,7 @@ from polars_norm._numerics.number import Number, is_wide
 from polars_norm._numerics.ops import Record, Value, is_zero, uniform
 from polars_norm._scopes import passes
 from polars_norm._scopes.columns import frame_of, numbered_names
-from polars_norm._scopes.table import Table, is_float64, to_block
+from polars_norm._scopes.table import SHORT, Table, is_float64, to_block
 
 
 @dataclass
@@ -112,6 +112,8 @@ def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Recor
             if 0 < column.null_count() < table.rows:  # dropping nulls is quicker than masking
                 dense = column.alias("x").drop_nulls().alias(column.name).to_frame()
                 return measure(Table(dense, {column.name: column.dtype}), method, None)
+            if method.streams and table.rows > SHORT and (stats := _uncast(method, column)):
+                return stats
         values = table.block(batch)
         shared = None if weights is None else np.broadcast_to(weights, values.shape)
         block = _Block(values, cache(lambda: table.rest(batch, values)), shared, source)
@@ -123,6 +125,14 @@ def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Recor
         return take_cells(stack(parts), np.hstack([c.reshape(source.size, -1) for c in cells]))
 
     return stack(table.map(work))
+
+
+def _uncast(method: Estimator, column: pl.Series) -> Record | None:
+    """Return the quick statistics if they are exact, without a Float64 copy of the column."""
+    if column.dtype == pl.Float64 or column.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
+        return None
+    stats = passes.quick(method, BlockSample(column.to_numpy()[None]))
+    return stats | passes.TRUSTED if trusted(stats, is_wide(column.dtype)).all() else None
 
 
 def _measure(method: Estimator, block: _Block, table: Table, facts: Record) -> Record:

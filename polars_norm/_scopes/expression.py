@@ -17,8 +17,8 @@ from polars_norm._numerics.ops import Record, Value, in_memory, keep, let, pipel
 from polars_norm._numerics.sample import AnchoredSample, ExprSample
 from polars_norm._scopes import passes
 
-_SHORTCUTS = {"plain": False, "hits": False}
-"""Flags that let a formula skip work. In an expression they cost more to find than they save."""
+_SHORTCUTS = {"plain": False, "hits": False, "aggregates": True}
+"""The flags that let a formula skip work would, here, cost more to find than they save."""
 
 
 def transform(
@@ -35,14 +35,14 @@ def transform(
         return y.fill_null(x.value if weights is None else keep(~x.value.is_finite(), x.value))
 
     def screened(x: pl.Expr) -> Value:
-        data, (sound, quick, careful) = number(x, dtype), _branches(method, x, dtype)
-        lift = (1e-200 / careful["size"]).clip(1.0)
-        quickly = method.forward(data, derive(quick) | {"plain": True})
-        y = where(sound, quickly, forward(data, derive(careful) | {"lift": lift}))
+        data, (*quick, careful) = number(x, dtype), _branches(method, x, dtype)
+        y = forward(data, derive(careful[1]) | {"lift": (1e-200 / careful[1]["size"]).clip(1.0)})
+        for sound, stats in reversed(quick):
+            y = where(sound, method.forward(data, derive(stats) | {"plain": True}), y)
         return y.cast(pl.Float64, strict=False)  # with no groups, `when` loses the dtype
 
     if method.streams and weights is None:
-        return as_result(in_memory(_once(screened, x)), dtype)
+        return as_result(in_memory(once(screened, x)), dtype)
     return as_result(_staged(method, x, dtype, name, weights, derive, forward), dtype)
 
 
@@ -55,31 +55,35 @@ def summarize(
         return let(lambda value, _: value, p["value"], x.value)
 
     def screened(x: pl.Expr) -> Value:
-        sound, *branches = _branches(method, x, dtype)
-        values = (pipeline(stats, lambda s: method.parameters(s)["value"]) for stats in branches)
-        # Polars skips a branch only if the branches are columns.
-        y = where(sound, *(on_every_row(Number(x), {"value": value}) for value in values))
+        y: Value = None
+        for sound, stats in reversed(_branches(method, x, dtype)):
+            # Polars skips a branch only if the branches are columns.
+            value = pipeline(stats, lambda s: method.parameters(s)["value"])
+            y = where(sound, on_every_row(Number(x), {"value": value}), y)
         return y.cast(pl.Float64, strict=False)
 
     if weights is None:
-        y = _once(screened, x)
+        y = once(screened, x)
     else:
         y = _staged(method, x, dtype, name, weights, method.parameters, on_every_row)
     return as_result(y.implode().list.first(), dtype)
 
 
-def _once(formula: Callable[[pl.Expr], Value], x: pl.Expr) -> Value:
+def once(formula: Callable[[pl.Expr], Value], x: pl.Expr) -> Value:
     """Like `let`, which is slow to plan and which a plain column does not need."""
     return formula(x) if x.meta.is_column() else let(formula, x)
 
 
-def _branches(method: Estimator, x: pl.Expr, dtype: pl.DataType) -> tuple[Value, Record, Record]:
-    """Return whether the quick statistics are exact, these, and the careful ones."""
-    quick = passes.quick(method, ExprSample(number(x, dtype).value))
+def _branches(method: Estimator, x: pl.Expr, dtype: pl.DataType) -> list[tuple[Value, Record]]:
+    """Return ever more careful statistics, each with whether it is exact. The last always is."""
+    value = number(x, dtype).value
+    tries = [value, value.drop_nans()] if dtype.is_float() else [value]
+    quick = [passes.quick(method, ExprSample(values)) | passes.TRUSTED for values in tries]
     sample = AnchoredSample(x, dtype)
     noise = is_noise(sample.max(), sample.size) if dtype == pl.Float64 else False
     careful = method.statistics(sample) | {"anchor": sample.anchor, "size": sample.size}
-    return trusted(quick, is_wide(dtype)), quick | passes.TRUSTED, careful | {"noise": noise}
+    branches = [(trusted(stats, is_wide(dtype)), stats) for stats in quick]
+    return [*branches, (True, careful | {"noise": noise})]
 
 
 def _staged(
@@ -122,7 +126,7 @@ def _staged(
             start, anchor, measure, parameters, lambda s: finish(Number(s["value"], s["rest"]), s)
         )
 
-    return _once(lambda x: run(x, None), x) if weights is None else let(run, x, weights)
+    return once(lambda x: run(x, None), x) if weights is None else let(run, x, weights)
 
 
 def _scalars(fields: Record, names: Record) -> Record:

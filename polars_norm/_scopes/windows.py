@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from polars_norm._methods import Affine, Method, ZScore, options
+from polars_norm._numerics import np
 from polars_norm._numerics.conditioning import NOISE, centre_and_spread, conclude
 from polars_norm._numerics.moving import EVERYTHING, RowsSample, SpanSample, fading
 from polars_norm._numerics.number import Number, as_result, is_wide, number
@@ -25,7 +26,18 @@ from polars_norm._numerics.ops import (
     pipeline,
     plus,
 )
-from polars_norm._scopes.columns import By, Frame, choose, col, key_names, output_names, schema_of
+from polars_norm._scopes.columns import (
+    By,
+    Frame,
+    Schema,
+    choose,
+    col,
+    key_names,
+    numbered_names,
+    output_names,
+    schema_of,
+)
+from polars_norm._scopes.table import SHORT
 
 _NULL_ORDER = "`order_by` has a null, so that row has no place in time; fill it or drop the row"
 
@@ -62,11 +74,37 @@ class Window(ABC):
             _check_times(self.span, order[0], schema[order[0]])
         if isinstance(frame, pl.DataFrame) and any(frame[name].has_nulls() for name in order):
             raise ValueError(_NULL_ORDER)
-        results = (
+        outputs = output_names(chosen, suffix, schema)
+        if isinstance(frame, pl.DataFrame) and 0 < frame.height <= SHORT and len(chosen) > 4:
+            results = self._stacked(frame, chosen, order, keys)
+            return frame.with_columns(
+                results[n].alias(o) for n, o in zip(chosen, outputs, strict=True)
+            )
+        columns = (
             self.expression(col(name), dtype, [*map(col, order)], [*map(col, keys)])
             for name, dtype in chosen.items()
         )
-        return frame.with_columns(map(pl.Expr.alias, results, output_names(chosen, suffix, schema)))
+        return frame.with_columns(map(pl.Expr.alias, columns, outputs))
+
+    def _stacked(
+        self, frame: pl.DataFrame, chosen: Schema, order: list[str], keys: list[str]
+    ) -> dict[str, pl.Series]:
+        """Treat short columns as groups of one long column, so that only one is planned."""
+        results, rows = {}, frame.height
+        for dtype in set(chosen.values()):
+            names = [name for name in chosen if chosen[name] == dtype]
+            row = np.tile(np.arange(rows), len(names))
+            x, which = (
+                pl.concat([frame[name] for name in names]),
+                np.arange(len(names)).repeat(rows),
+            )
+            long = numbered_names([x, *(frame[n][row] for n in order + keys), pl.Series(which)])
+            value, *others = map(pl.col, long.columns)
+            y = long.select(
+                self.expression(value, dtype, others[: len(order)], others[len(order) :])
+            )
+            results |= {name: y.to_series().slice(i * rows, rows) for i, name in enumerate(names)}
+        return results
 
     def check_order(self, order_by: Sequence[object]) -> None:
         if self.span is not None and len(order_by) != 1:

@@ -1,0 +1,93 @@
+"""The drift report: each column's shift and ratio, against what would not matter."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_norm._fitting.drift import MAX_SHIFT, RATIO_RANGE, Drift
+from polars_norm._fitting.fitted import Fitted
+from polars_norm._methods import Columns
+from polars_norm._numerics.ops import Record
+from polars_norm._plots import style
+from polars_norm._plots.summary import chosen, group_labels
+
+_MOST = 40
+_STATUSES = {"drift": style.RED, "unseen": style.PURPLE, "missing": style.GREY, "ok": style.BLUE}
+_SHAPES = ["diamond", "triangle-up", "square", "circle"]
+_FARTHEST = 64.0
+"""Ratios beyond this, and 0, are drawn at the edge."""
+
+
+def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
+    report = Drift(data, fitted._model).report()
+    keys = report.get_columns()[: len(fitted.by)]
+    groups = pl.Series(group_labels(keys) if keys else [None] * report.height, dtype=pl.String)
+    report = report[:, len(keys) :].with_columns(group=groups)
+    if columns is not None:
+        report = report.filter(pl.col("column").is_in(chosen(data, fitted, columns)))
+    note = "Shaded: changes too small to matter"
+    if report.height > _MOST:
+        note += f". The {_MOST} most changed of {report.height:,} rows"
+        urgency = pl.col("status").cast(pl.Enum(list(_STATUSES)))
+        size = pl.max_horizontal(pl.col("shift").abs(), pl.col("ratio").log().abs())
+        report = report.sort(urgency, -size, nulls_last=True, maintain_order=True).head(_MOST)
+    rows = report.select(
+        "status",
+        label=pl.concat_str("group", "column", separator=" · ", ignore_nulls=True),
+        shift=pl.col("shift").clip(-1e300, 1e300),
+        ratio=pl.col("ratio").clip(1 / _FARTHEST, _FARTHEST),
+    ).to_dicts()
+    reach = max([2 * MAX_SHIFT, *(abs(row["shift"] or 0) for row in rows)])
+    stretch = max([2.0, *(max(row["ratio"] or 1, 1 / (row["ratio"] or 1)) for row in rows)])
+    ticks = [2.0**k for k in range(-6, 7, 1 if stretch <= 8 else 2)] + [0.7, 1.4] * (stretch < 3)
+    shift = alt.X(
+        "x:Q",
+        title="Shift of the centre, in fitted spreads",
+        scale=alt.Scale(domain=[-reach, reach], nice=False, padding=10),
+        axis=alt.Axis(tickCount=5, format=style.number_format(0, reach)),
+    )
+    ratio = alt.X(
+        "x:Q",
+        title="Ratio of the spreads",
+        scale=alt.Scale(type="log", domain=[1 / stretch, stretch], nice=False, padding=10),
+        axis=alt.Axis(values=sorted(ticks), format=".3~r"),
+    )
+    panels = (
+        _panel(rows, "shift", shift, 0, (-MAX_SHIFT, MAX_SHIFT)),
+        _panel(rows, "ratio", ratio, 1, RATIO_RANGE),
+    )
+    return style.finish(alt.hconcat(*panels, spacing=24), note)
+
+
+def _panel(
+    rows: list[Record], field: str, x: alt.X, neutral: float, band: tuple[float, float]
+) -> Any:
+    points = [
+        {"x": row[field], "from": neutral, "label": row["label"], "status": row["status"]}
+        for row in rows
+    ]
+    labels = alt.Axis(ticks=False, domain=False, labelPadding=8, labelFontSize=11, labelLimit=240)
+    order = alt.Scale(domain=[row["label"] for row in rows])
+    y = alt.Y("label:N", scale=order, title=None, axis=labels if field == "shift" else None)
+    colours = alt.Scale(domain=list(_STATUSES), range=list(_STATUSES.values()))
+    colour = alt.Color(
+        "status:N", scale=colours, legend=alt.Legend(title=None, values=["ok", "drift"])
+    )
+    shape = alt.Shape(
+        "status:N",
+        scale=alt.Scale(domain=list(_STATUSES), range=_SHAPES),
+        legend=alt.Legend(title=None, values=["ok", "drift"]),
+    )
+    measured = style.draw([point for point in points if point["x"] is not None]).encode(x, y)
+    blank = style.draw([point | {"x": neutral} for point in points if point["x"] is None])
+    return alt.layer(
+        style.draw([{"x": band[0], "to": band[1]}]).mark_rect(color="#EEF1F4").encode(x, x2="to:Q"),
+        measured.mark_rule(color=style.GREY).encode(x2="from:Q"),
+        measured.mark_point(filled=True, size=70, opacity=1).encode(color=colour, shape=shape),
+        blank.mark_text(fontSize=10, fontStyle="italic", color="#5A6068").encode(
+            x, y, text="status:N"
+        ),
+    ).properties(width=250, height=alt.Step(19))

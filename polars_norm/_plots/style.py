@@ -1,0 +1,66 @@
+"""The look that the charts share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import altair as alt
+
+# Okabe and Ito's colours, which stay distinct in print and to colour-blind readers.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+)
+GREY, INK = "#8C939B", "#22262A"
+GROUPS = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY]
+STAGE_COLOURS = {"Before": GREY, "After": BLUE}
+FONT = "Helvetica, Arial, sans-serif"
+
+
+def draw(rows: list[dict[str, Any]]) -> Any:
+    """Start a chart. Users' text is only ever a value in these rows, never a field or a formula."""
+    return alt.Chart(alt.InlineData(values=rows))
+
+
+def number_format(low: float, high: float) -> str:
+    """Return an axis format that tells values in this range apart, and stays short."""
+    size = max(abs(low), abs(high))
+    return "~r" if size == 0 or 1e-3 <= size < 1e6 else "~s" if 1e6 <= size < 1e15 else "~e"
+
+
+def finish(chart: Any, note: str) -> Any:
+    if note:
+        chart = chart.properties(
+            title=alt.Title(
+                note,
+                orient="bottom",
+                anchor="start",
+                fontSize=10,
+                fontWeight="normal",
+                color="#5A6068",
+                offset=12,
+            )
+        )
+    return (
+        chart.configure(font=FONT, background="white", padding=12)
+        .configure_view(stroke=None)
+        .configure_axis(
+            grid=False,
+            labelFontSize=10,
+            titleFontSize=11,
+            titleFontWeight="normal",
+            domainColor=GREY,
+            tickColor=GREY,
+            labelColor=INK,
+            titleColor=INK,
+            gridColor="#E9EBED",
+        )
+        .configure_legend(
+            orient="top", labelFontSize=11, titleFontSize=11, titleOrient="left", labelLimit=160
+        )
+        .configure_title(color=INK)
+    )
