@@ -15,7 +15,7 @@ from polars_norm._numerics import np
 from polars_norm._numerics.block import in_pieces
 from polars_norm._numerics.number import Number, as_result, number, result_dtype
 from polars_norm._numerics.ops import Value, alarm, keep
-from polars_norm._scopes.columns import Frame, Schema, col, frame_of, schema_of, unused_prefix
+from polars_norm._scopes.columns import Frame, Schema, col, schema_of, unused_prefix, with_series
 from polars_norm._scopes.table import SHORT, Table
 
 Policy: TypeAlias = Literal["raise", "null"] | Model
@@ -90,8 +90,7 @@ def compute(
             results.update(
                 zip(outputs, _chain(links, own, outputs, numbers, task.inverse), strict=True)
             )
-        kept = (results[n] if n in results else frame.get_column(n) for n in schema)
-        return frame_of([*kept, *(results[n] for n in task.outputs if n not in schema)])
+        return with_series(frame, map(results.__getitem__, task.outputs))
     name = unused_prefix(schema)
     data = frame.lazy() if group is None else frame.with_columns(group.alias(name)).lazy()
     results = expressions(model, task, schema, None if group is None else pl.col(name), {})

@@ -42,8 +42,10 @@ class Affine(Method):
         p = super().constants(fit)
         center, scale = p["center"], p["scale"]
         p["plain"] = (p["origin"] == 0) & (abs(center) < EXACT_INTEGERS) & (scale > _TINY)
+        # Polars divides by a scalar through its reciprocal. That overflows for a tiny one, unless
+        # both sides are lifted, and it can make 49 / 49 miss 1.
+        p["lift"] = where(scale > _TINY, 1.0, 2.0**200)
         if self.ends:
-            # Polars divides by a scalar through its reciprocal, so 49 / 49 can miss 1.
             (quotient, end), reach = self.ends[0], self.reach(fit)
             hits = (reach / scale == quotient) & (reach * (1 / scale) == quotient)
             p["hits"] = p["plain"] & hits & (p["offset"] + quotient == end)
@@ -91,9 +93,7 @@ class Affine(Method):
 
 def _exact_quotient(x: Number, p: Record) -> Value:
     distance = plus(minus(minus(x.value, p["origin"]), p["center"]), x.rest)
-    # A scalar divisor is turned into its reciprocal, which overflows unless both are lifted.
-    lift = p["lift"] if "lift" in p else where(p["scale"] > _TINY, 1.0, 2.0**200)
-    return times(distance, lift) / times(p["scale"], lift)
+    return times(distance, p["lift"]) / times(p["scale"], p["lift"])
 
 
 def _parameters(stats: Record, center: Value, spread: Value, epsilon: float = 0.0) -> Record:

@@ -16,6 +16,7 @@ from polars_norm._numerics.ops import (
     branch,
     clip,
     is_nan,
+    keep,
     let,
     plus,
     shared,
@@ -129,6 +130,9 @@ class Quantile(Method):
 
         A bisection in arithmetic works per group and streams, unlike `search_sorted`.
         """
+        if isinstance(knots, pl.Expr):  # the column's own knots, so the column is held anyway
+            after = knots.search_sorted(x, "left" if strict else "right").cast(pl.Int64)
+            return keep(x.is_not_null() & knots.is_not_null(), (after - 1).clip(start, last))
 
         def advance(index: Value, step: int, x: Value, knots: Value, last: Value) -> Value:
             knot = take(knots, clip(index + step, None, last))

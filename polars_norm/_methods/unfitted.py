@@ -11,7 +11,17 @@ import polars as pl
 from polars_norm._methods import options
 from polars_norm._numerics.conditioning import BOOST
 from polars_norm._numerics.number import as_result, check_numeric
-from polars_norm._numerics.ops import Value, branch, is_finite, keep, let, sqrt, where
+from polars_norm._numerics.ops import (
+    Value,
+    between,
+    branch,
+    is_finite,
+    keep,
+    let,
+    sqrt,
+    where,
+    zero_to_one,
+)
 
 Fold: TypeAlias = Callable[[str, Callable[[Value], Value]], Value]
 """Takes "sum" or "max", and a function of an element, and reduces each vector."""
@@ -33,27 +43,33 @@ def check_p(p: Any) -> float:
     return float(options.choice("p", p, 1, 2, math.inf))
 
 
-def length(fold: Fold, p: float) -> Value:
+def length(fold: Fold, fold_rarely: Fold, p: float) -> Value:
     """Return the p-norm of each vector's finite elements, or 1 for a zero vector."""
 
-    def norm(magnitude: Callable[[Value], Value]) -> Value:
+    def norm(fold: Fold, element: Callable[[Value], Value]) -> Value:
         if p == 2:
-            return sqrt(fold("sum", lambda x: magnitude(x) ** 2))
-        return fold("sum" if p == 1 else "max", lambda x: abs(magnitude(x)))
+            return sqrt(fold("sum", lambda x: element(x) ** 2))
+        return fold("sum" if p == 1 else "max", lambda x: abs(element(x)))
 
     def boosted(boost: float) -> Value:
-        return norm(lambda x: where(is_finite(x), x * boost, 0.0)) / boost
+        return norm(fold_rarely, lambda x: where(is_finite(x), x * boost, 0.0)) / boost
 
     def carefully() -> Value:
-        size = fold("max", lambda x: where(is_finite(x), abs(x), 0.0))
-        return branch(
-            (size < 1e100) & ((size > 1e-100) | (size == 0)),
-            lambda: where(size == 0, 1.0, boosted(1.0)),
-            lambda: where(size > 1, boosted(1 / BOOST), boosted(BOOST)),
-        )
+        return let(choose, boosted(1 / BOOST), boosted(1.0), boosted(BOOST))
 
-    quick = norm(lambda x: x)
-    return branch((quick > 1e-100) & (quick < 1e100), lambda: quick, carefully)
+    def choose(large: Value, usual: Value, small: Value) -> Value:
+        return where(usual > 1e100, large, where(usual > 1e-100, usual, zero_to_one(small)))
+
+    quick = norm(fold, lambda x: x)
+    return branch(between(quick, 1e-100, 1e100), lambda: quick, carefully)
+
+
+def fold_within(x: pl.Expr, namespace: str) -> Fold:
+    def fold(how: str, f: Callable[[Value], Value]) -> Value:
+        mapped = getattr(x, namespace).eval(f(pl.element()))
+        return getattr(getattr(mapped, namespace), how)()
+
+    return fold
 
 
 def is_vector(dtype: pl.DataType) -> bool:
@@ -70,15 +86,15 @@ def unit_within(x: pl.Expr, dtype: pl.DataType, name: str, p: float) -> pl.Expr:
     inner = dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
     check_numeric(name, inner)
 
-    def elements(x: pl.Expr) -> Any:
-        return x.list if isinstance(dtype, pl.List) else x.arr
+    namespace = "list" if isinstance(dtype, pl.List) else "arr"
+
+    def cast(x: pl.Expr, to: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+        result: pl.Expr = x if inner == pl.Float64 else getattr(x, namespace).eval(to(pl.element()))
+        return result
 
     def scaled(x: pl.Expr) -> Value:
-        def fold(how: str, f: Callable[[Value], Value]) -> Value:
-            return getattr(elements(elements(x).eval(f(pl.element()))), how)()
+        fold = fold_within(x, namespace)
+        return x / length(fold, fold, p).fill_null(1.0)
 
-        return x / length(fold, p).fill_null(1.0)
-
-    y = let(scaled, elements(x).eval(pl.element().cast(pl.Float64)))
-    result: pl.Expr = elements(y).eval(as_result(pl.element(), inner))
-    return result
+    y = let(scaled, cast(x, lambda element: element.cast(pl.Float64)))
+    return cast(y, lambda element: as_result(element, inner))

@@ -19,7 +19,11 @@ def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
     found = stages.summarize(_five_numbers)
     panels = []
     for stage in STAGES:
-        boxes = [{"column": name} | found[f"{i} {stage}"] for i, name in enumerate(stages.names)]
+        boxes = []
+        for i, name in enumerate(stages.names):
+            base = stages.bases[i] if stage == "Before" else 0.0
+            five = {k: None if x is None else x + base for k, x in found[f"{i} {stage}"].items()}
+            boxes.append({"column": name} | five)
         panels.append(_panel(boxes, stages.names, stage))
     groups = stages.model.groups.height
     pooled = f"All {groups:,} groups together" if groups > 1 else ""

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_norm._fitting.fitted import Fitted
 from polars_norm._fitting.model import Step, run
-from polars_norm._methods import Columns
+from polars_norm._methods import Affine, Columns
 from polars_norm._numerics import np
 from polars_norm._numerics.number import Number
 from polars_norm._numerics.ops import Record
@@ -37,20 +37,29 @@ def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
     apart = 1 < groups.height <= len(style.GROUPS)
     stages = Stages(data, fitted, columns, most=6 if apart else 12)
     labels = group_labels(groups) if apart else [""]
-    bins = {cell: _bins(found, len(labels)) for cell, found in stages.summarize(_extent).items()}
+    extents = stages.summarize(_extent)
+    bins = {cell: _bins(found, len(labels)) for cell, found in extents.items()}
+    for i, name in enumerate(stages.names):
+        before, after = (f"{i} {stage}" for stage in STAGES)
+        methods = [link.method for link in stages.model.chains([name])[0].links]
+        if groups.height <= 1 and all(isinstance(m, Affine) and not m.clip for m in methods):
+            bins[after] = _carried(bins[before], extents[before], extents[after]) or bins[after]
     counts = _counts(stages, bins, apart)
-    legend = alt.Legend(title=", ".join(fitted.by), symbolType="stroke", symbolStrokeWidth=3)
+    legend = alt.Legend(
+        title=", ".join(fitted.by), symbolType="stroke", symbolStrokeWidth=3, symbolOpacity=1
+    )
     colour = alt.Color("g:N", scale=alt.Scale(domain=labels, range=style.GROUPS), legend=legend)
     rows = []
     for i, name in enumerate(stages.names):
         steps = [stages.model.steps[s] for s, _ in stages.model.cells[name]]
         titles = name, " → ".join(dict.fromkeys(step.method.name for step in steps))
         panels = []
-        for stage, title, marks in zip(STAGES, titles, _marks(stages, name), strict=True):
+        for stage, title, marks in zip(STAGES, titles, _marks(stages, i), strict=True):
             cell = f"{i} {stage}"
             paint = colour if apart else alt.value(style.STAGE_COLOURS[stage])
             marks = marks if apart or groups.height <= 1 else marks[:, :0]
-            panel = _panel(bins[cell], counts[cell], marks, labels, paint)
+            base = stages.bases[i] if stage == "Before" else 0.0
+            panel = _panel(bins[cell], counts[cell], marks, base, labels, paint)
             weight: Any = "bold" if stage == "Before" else "normal"
             heading = alt.Title(title, anchor="start", fontSize=12, fontWeight=weight, limit=_WIDTH)
             panels.append(panel.properties(title=heading, width=_WIDTH, height=_HEIGHT))
@@ -80,6 +89,15 @@ def _bins(found: Record, groups: int) -> Bins:
     return Bins(low, step, number, base)
 
 
+def _carried(bins: Bins, before: Record, after: Record) -> Bins | None:
+    """Return the same bins after an affine map, which must not seem to change the shape."""
+    if not after["n"] or before["low"] == before["high"] or after["low"] == after["high"]:
+        return None
+    slope = (after["high"] - after["low"]) / (before["high"] - before["low"])
+    start = after["low"] + (bins.start - before["low"]) * slope
+    return Bins(start, bins.step * slope, bins.number, _bins(after, 1).base)
+
+
 def _counts(stages: Stages, bins: dict[str, Bins], apart: bool) -> dict[str, Any]:
     """Return each histogram as an array with a row per group that is drawn."""
     groups = stages.model.groups.height if apart else 1
@@ -100,29 +118,40 @@ def _counts(stages: Stages, bins: dict[str, Bins], apart: bool) -> dict[str, Any
     }
 
 
-def _marks(stages: Stages, name: str) -> tuple[Any, Any]:
+def _marks(stages: Stages, i: int) -> tuple[Any, Any]:
     """Return the first step's centre or range, with a column per group, before and after."""
+    name = stages.names[i]
     s, row = stages.model.cells[name][0]
-    before = _landmarks(stages.model.steps[s], row)
-    group = np.tile(np.arange(before.shape[1]), len(before))
-    links = stages.model.chains([name])[0].links
+    anchor, marks = _landmarks(stages.model.steps[s], row)
+    x = Number(
+        (anchor + marks).reshape(1, -1), (marks - ((anchor + marks) - anchor)).reshape(1, -1)
+    )
+    group = np.tile(np.arange(marks.shape[1]), len(marks))
     with np.errstate(all="ignore"):
-        after = run(links, Number(before.reshape(1, -1)), group, False)
-    return before, after.reshape(before.shape)
+        after = run(stages.model.chains([name])[0].links, x, group, False)
+    return (anchor - stages.bases[i]) + marks, after.reshape(marks.shape)
 
 
-def _landmarks(step: Step, row: int) -> Any:
+def _landmarks(step: Step, row: int) -> tuple[Any, Any]:
     baseline = {"anchor": step.fit["anchor"]} | step.method.baseline(step.fit)
     if baseline.get("after"):  # the centre is known after the transform, so go back from there
         with np.errstate(all="ignore"):
             marks = [step.method.inverse(np.zeros(step.known.shape), step.constants)]
     else:
         ends = ("low", "high") if baseline["kind"] in ("range", "reach") else ("center",)
-        marks = [baseline["anchor"] + baseline[end] for end in ends]
-    return np.where(step.known[row], [mark[row] for mark in marks], np.nan)
+        marks = [np.broadcast_to(baseline[end], step.known.shape) for end in ends]
+    anchor = np.broadcast_to(baseline["anchor"], step.known.shape)[row]
+    return anchor, np.where(step.known[row], [mark[row] for mark in marks], np.nan)
 
 
-def _panel(bins: Bins, counts: Any, marks: Any, labels: list[str], colour: Any) -> Any:
+def _panel(bins: Bins, counts: Any, marks: Any, base: float, labels: list[str], colour: Any) -> Any:
+    if not counts.any():
+        return (
+            style.draw([{"text": "no usable value"}])
+            .mark_text(color=style.GREY)
+            .encode(text="text:N")
+        )
+    base += bins.base
     rules = [
         {"x": float(f"{x - bins.base:.9g}"), "g": label}
         for row in marks
@@ -133,19 +162,19 @@ def _panel(bins: Bins, counts: Any, marks: Any, labels: list[str], colour: Any) 
     low, high = min(span), max(span)
     axis = alt.Axis(tickCount=5, format=style.number_format(low, high), labelFlush=False)
     scale = alt.Scale(domain=[low, high], nice=False, zero=False, padding=6)
-    x = alt.X("x:Q", scale=scale, axis=axis, title=f"above {bins.base:.17g}" if bins.base else None)
+    x = alt.X("x:Q", scale=scale, axis=axis, title=f"above {base:.19g}" if base else None)
     # A bin that is not empty stays visible, however few values it has.
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     heights = np.where(counts > 0, np.maximum(shares / (shares.max() or 1), 0.015), 0).round(3)
+    edges = [bins.edge(max(i, 0)) for i in range(-1, bins.number + 1)]
     outline = [
-        {"x": bins.edge(max(i - 1, 0)), "y": height, "i": i, "g": label}
+        {"x": edges, "y": [0, *row, 0], "g": label}
         for label, row in zip(labels, heights.tolist(), strict=True)
-        for i, height in enumerate([0, *row, 0])
     ]
     y = alt.Y("y:Q", axis=None, scale=alt.Scale(domain=[0, 1.08]), stack=None)
-    shape = style.draw(outline).encode(x, y, color=colour, order="i:Q")
+    shape = style.draw(outline).transform_flatten(["x", "y"]).encode(x, y, color=colour)
     several = len(labels) > 1
-    layers = [shape.mark_area(interpolate="step-after", opacity=0.14 if several else 0.85)]
+    layers = [shape.mark_area(interpolate="step-after", opacity=0.1 if several else 0.85)]
     if several:
         layers.append(shape.mark_line(interpolate="step-after", strokeWidth=1.3))
     ink = colour if several else alt.value(style.INK)

@@ -10,6 +10,7 @@ import polars as pl
 from polars_norm._fitting import keys
 from polars_norm._fitting.fitted import Fitted
 from polars_norm._methods import Columns
+from polars_norm._numerics.number import EXACT_INTEGERS, is_wide, number
 from polars_norm._numerics.ops import Record, keep
 from polars_norm._scopes.columns import col, numbered_names, schema_of, unused_prefix
 
@@ -23,6 +24,8 @@ class Stages:
     ----------
     values
         A plan with the finite values of column i as `"i Before"` and `"i After"`, and `group`.
+    bases
+        What each column's values before are measured from: 0, unless Float64 would blur them.
     note
         What was left out, for a subtitle.
     """
@@ -41,11 +44,18 @@ class Stages:
         if fitted.by:
             data, group = keys.number_rows(data, schema, self.model.groups, temp), pl.col(temp)
         values = {}
+        self.bases = [self._base(name) if is_wide(schema[name]) else 0.0 for name in self.names]
         for i, (copy, name) in enumerate(copies.items()):
-            for stage, x in zip(STAGES, (col(name), pl.col(copy)), strict=True):
-                values[f"{i} {stage}"] = keep(x.cast(pl.Float64).is_finite(), x.cast(pl.Float64))
+            before = number(col(name), schema[name]).above(self.bases[i])
+            for stage, x in zip(STAGES, (before, pl.col(copy).cast(pl.Float64)), strict=True):
+                values[f"{i} {stage}"] = keep(x.is_finite(), x)
         self.cells = list(values)
         self.values = data.select(**values, group=group)
+
+    def _base(self, name: str) -> float:
+        s, row = self.model.cells[name][0]
+        anchor = float(self.model.steps[s].fit["anchor"][row, 0])
+        return anchor if abs(anchor) >= EXACT_INTEGERS else 0.0
 
     def summarize(self, ask: Callable[[pl.Expr], Record]) -> dict[str, dict[str, Any]]:
         """Return aggregates of each column and stage."""

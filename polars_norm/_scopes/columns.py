@@ -27,6 +27,13 @@ def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
     return series[0].to_frame().hstack(series[1:], in_place=True) if series else pl.DataFrame()
 
 
+def with_series(frame: pl.DataFrame, columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Like `with_columns`, without the cost of planning a query."""
+    new = {column.name: column for column in columns}
+    kept = [new.pop(name) if name in new else frame.get_column(name) for name in frame.columns]
+    return frame_of([*kept, *new.values()])
+
+
 def numbered_names(columns: Iterable[pl.Series]) -> pl.DataFrame:
     """Return the Series as the columns "0", "1" and so on, which no Polars method will expand."""
     return frame_of(s.alias(str(i)) for i, s in enumerate(columns))

@@ -43,7 +43,7 @@ def transform(
 
     if method.streams and weights is None:
         return as_result(in_memory(once(screened, x)), dtype)
-    return as_result(_staged(method, x, dtype, name, weights, derive, forward), dtype)
+    return as_result(in_memory(_staged(method, x, dtype, name, weights, derive, forward)), dtype)
 
 
 def summarize(

@@ -17,7 +17,7 @@ from polars_norm._methods import Estimator, Method
 from polars_norm._numerics.caching import cached
 from polars_norm._numerics.conditioning import conclude, condition, conditioned, trusted
 from polars_norm._numerics.number import Number, as_result, is_wide, number
-from polars_norm._numerics.ops import Record, keep
+from polars_norm._numerics.ops import Record, in_memory, keep
 from polars_norm._numerics.sample import ExprSample
 from polars_norm._scopes import passes
 from polars_norm._scopes.columns import Schema, col
@@ -66,10 +66,13 @@ class Plan:
         if method.weights is not None:
             weights = passes.weights_of(col(method.weights), method.weights)
 
-        def masked(rows: pl.LazyFrame, values: Callable[[int, Number], pl.Expr]) -> pl.LazyFrame:
+        def masked(
+            rows: pl.LazyFrame, values: Callable[[int, Number], pl.Expr], gated: bool
+        ) -> pl.LazyFrame:
             columns = []
             for i, x in enumerate(self.numbers):
                 usable = passes.usable(x.value, weights)
+                usable = usable & self._cell("doubt", i) if gated else usable
                 columns.append(keep(usable, values(i, x)).alias(self._name("x", i)))
                 if weights is not None:
                     columns.append(keep(usable, weights).alias(self._name("w", i)))
@@ -86,10 +89,8 @@ class Plan:
                 stats["knots"] = stats["knots"].head(stats["size"].cast(pl.Int64)).implode()
             return stats
 
-        if doubts is None:
-            rows = masked(self.data, lambda i, x: x.value)
-        else:
-            rows = masked(self._attach(doubts), lambda i, x: keep(self._cell("doubt", i), x.value))
+        rows = self.data if doubts is None else self._attach(doubts)
+        rows = masked(rows, lambda i, x: x.value, gated=doubts is not None)
         bounds, fields = self._aggregate(rows, lambda i: passes.bounds(method, sample(i)))
         frame = condition(_columns(fields), pl.col("wide"), method.averages)
         frame["anchor"] = keep(pl.col("low").is_not_null(), frame["anchor"])  # null skips a column
@@ -98,7 +99,9 @@ class Plan:
             frames = frames.filter(
                 pl.any_horizontal(cs.by_name(self.names("anchor")).is_not_null())
             )
-        rows = masked(self._attach(frames), lambda i, x: conditioned(x, self._cells(frame, i)))
+        rows = masked(
+            self._attach(frames), lambda i, x: conditioned(x, self._cells(frame, i)), gated=False
+        )
         return self._aggregate(rows, second_pass)
 
     def statistics(self) -> tuple[pl.LazyFrame, Record]:
@@ -109,7 +112,7 @@ class Plan:
             return self._lengthen(careful, fields).with_columns(**stats), _columns(stats)
         quick, fields = self.quick()
         sound = trusted(_columns(fields), pl.col("wide")).fill_null(False)
-        long = self._lengthen(quick, fields).with_columns(doubt=~sound)
+        long = self._lengthen(quick, fields).with_columns(doubt=~sound).cache()
         doubts = self._widen(long.filter(pl.col("doubt").any().over("row")), ["doubt"])
         careful, careful_fields = self.careful(doubts)
         again = conclude(_columns(careful_fields), pl.col("float64"))
@@ -165,8 +168,11 @@ class Plan:
         for i in range(len(self.chosen)):
             stats = ask(i)
             aggregates += [value.alias(self._name(field, i)) for field, value in stats.items()]
-        if not self.by:
+        if not self.by and self.method.streams:
             return rows.select(aggregates), list(stats)
+        if not self.by:  # as one node: the streaming engine chokes on hundreds that hold a column
+            packed = rows.select(in_memory(pl.struct(aggregates)).alias(self.temp))
+            return packed.unnest(self.temp), list(stats)
         keys = (col(name).alias(key) for name, key in zip(self.by, self.keys, strict=True))
         return rows.group_by(keys).agg(aggregates), list(stats)
 

@@ -36,6 +36,7 @@ from polars_norm._scopes.columns import (
     numbered_names,
     output_names,
     schema_of,
+    with_series,
 )
 from polars_norm._scopes.table import SHORT
 
@@ -77,8 +78,8 @@ class Window(ABC):
         outputs = output_names(chosen, suffix, schema)
         if isinstance(frame, pl.DataFrame) and 0 < frame.height <= SHORT and len(chosen) > 4:
             results = self._stacked(frame, chosen, order, keys)
-            return frame.with_columns(
-                results[n].alias(o) for n, o in zip(chosen, outputs, strict=True)
+            return with_series(
+                frame, map(pl.Series.alias, map(results.__getitem__, chosen), outputs)
             )
         columns = (
             self.expression(col(name), dtype, [*map(col, order)], [*map(col, keys)])

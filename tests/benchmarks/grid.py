@@ -37,7 +37,7 @@ class Cell(NamedTuple):
     keys: str
 
     def makes_sense(self):
-        """Leave out what has no peer or no meaning, and what a peer needs minutes for."""
+        """Leave out what has no peer or no meaning, and what takes minutes."""
         method, surface, (rows, columns) = self[:3]
         served = surface in ("fitted", "inverse", "array", "dict")
         grouped_peer = method in (peers.AFFINE if served else peers.FORMULAS) and method != "unit"
@@ -50,7 +50,13 @@ class Cell(NamedTuple):
             or (rows == 1) != (surface == "dict" or (served and rows == 1))
             or (self.state == "NaN" and self.dtype == "Int64")
             or (rows * columns > 3e6 and (method in SLOW or (method in WINDOWS and self.groups)))
-            or (columns > 20 and surface in ("lazy", "series") and method not in FITTABLE)
+            or (columns > 20 and surface in ("lazy", "expr") and not self.plans_quickly())
+        )
+
+    def plans_quickly(self):
+        """With 5,000 columns, the other plans take minutes, for us or for the formula."""
+        return (
+            self.method in ("zscore", "minmax", "cv", "tstat")[: 4 if self.surface == "lazy" else 1]
         )
 
     def __str__(self):

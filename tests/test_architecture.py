@@ -1,0 +1,57 @@
+"""The direction of imports, and what importing the package loads."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import polars_norm as pn
+
+PACKAGE = Path(pn.__file__).parent
+LAYERS = [
+    "_numerics",
+    "_methods",
+    "_scopes",
+    "_fitting",
+    "_plots",
+    "_namespaces",
+    "sklearn",
+    "dask",
+]
+MODULES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]
+
+
+def test_imports_run_one_way():
+    for path in MODULES:
+        own = LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("polars_norm"):
+                assert LAYERS.index(node.module.split(".")[1]) <= own, f"{path}: {node.module}"
+
+
+def test_importing_loads_neither_numpy_nor_an_extra():
+    code = "import sys, polars_norm; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "scipy", "sklearn", "altair", "distributed"} & set(loaded)
+
+
+DF = pl.DataFrame({"x": [1.0, 2, 4]})
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "act"),
+    [
+        ("scipy.optimize", "scipy", DF.norm.box_cox),
+        ("altair", "plot", lambda: DF.norm.plot(DF.norm.fit(pn.ZScore()))),
+        ("sklearn", "sklearn", lambda: __import__("polars_norm.sklearn")),
+        ("distributed", "dask", lambda: __import__("polars_norm.dask")),
+    ],
+)
+def test_a_missing_extra_is_named(module, extra, act, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.delitem(sys.modules, f"polars_norm.{extra}", raising=False)
+    with pytest.raises(ImportError, match=f"`{extra}` extra"):
+        act()
