@@ -92,7 +92,7 @@ def compute(
             )
         return with_series(frame, map(results.__getitem__, task.outputs))
     name = unused_prefix(schema)
-    data = frame.lazy() if group is None else frame.with_columns(group.alias(name)).lazy()
+    data = frame.lazy() if group is None else frame.hstack([group.alias(name)]).lazy()
     results = expressions(model, task, schema, None if group is None else pl.col(name), {})
     return data.with_columns(results).drop(name, strict=False).collect(engine="streaming")
 
@@ -117,7 +117,7 @@ def expression(
 ) -> pl.Expr:
     method, _, constants, _ = links[0]
     simple = dtype == pl.Float32 and len(links) == 1 and group is None
-    if simple and isinstance(method, Affine) and method.suits_float32(constants):
+    if simple and isinstance(method, Affine) and method.suits_float32(constants, inverse):
         narrow: pl.Expr = run(links, Number(x), group, inverse)  # half the memory traffic
         return narrow
     return as_result(run(links, number(x, dtype), group, inverse), dtype)

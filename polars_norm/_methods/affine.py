@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Literal
 
+import polars as pl
+
 from polars_norm._methods import options
 from polars_norm._methods.base import Columns, Method
 from polars_norm._numerics import normal, np
@@ -16,6 +18,7 @@ from polars_norm._numerics.ops import (
     between,
     branch,
     clip,
+    in_every_group,
     let,
     minus,
     plus,
@@ -47,8 +50,10 @@ class Affine(Method):
         p["lift"] = where(scale > _TINY, 1.0, 2.0**200)
         if self.ends:
             (quotient, end), reach = self.ends[0], self.reach(fit)
-            hits = (reach / scale == quotient) & (reach * (1 / scale) == quotient)
-            p["hits"] = p["plain"] & hits & (p["offset"] + quotient == end)
+            p["divides"] = (
+                p["plain"] & (reach / scale == quotient) & (p["offset"] + quotient == end)
+            )
+            p["hits"] = in_every_group(p["divides"] & (reach * (1 / scale) == quotient))
         return p
 
     def reach(self, stats: Record) -> Value:
@@ -65,18 +70,21 @@ class Affine(Method):
             return plus(quotient, p["offset"])
         # Aggregates must not be computed twice, but otherwise `let` costs more than it saves.
         pin = partial(let, self._pinned) if p.get("aggregates") else self._pinned
+        exact = p["hits" if isinstance(quotient, pl.Expr) else "divides"]
         return branch(
-            p["hits"], lambda: plus(quotient, p["offset"]), lambda: pin(quotient, p["offset"])
+            exact, lambda: plus(quotient, p["offset"]), lambda: pin(quotient, p["offset"])
         )
 
-    def suits_float32(self, p: Record) -> bool:
+    def suits_float32(self, p: Record, inverse: bool) -> bool:
         """Whether Float32 arithmetic with these numbers stays within Float32's accuracy rule."""
         center, scale = p["center"], p["scale"]
         if not (p["plain"] is True and 1e-30 < scale < 1e30 and abs(p["offset"]) <= 1):
             return False
         narrow = np.float32(scale)
-        hits = not self.ends or (
-            p["hits"] and self.ends[0] == (1, 1) and narrow * (1 / narrow) == 1
+        hits = (
+            inverse
+            or not self.ends
+            or (p["hits"] and self.ends[0] == (1, 1) and narrow * (1 / narrow) == 1)
         )
         return bool(hits and (abs(center) <= 4 * scale or center == float(np.float32(center))))
 

@@ -139,6 +139,13 @@ def uniform(x: Value) -> Value:
     return first if x.size == 1 or (first == x.item(-1) and (x == first).all()) else x
 
 
+def in_every_group(flags: Value) -> Value:
+    """Keep an array's flags only for the columns that have them in all groups: a mix is slow."""
+    if isinstance(flags, pl.Expr):
+        return flags
+    return np.broadcast_to(flags.all(axis=1, keepdims=True), flags.shape)
+
+
 def clip(x: Value, low: Value = None, high: Value = None) -> Value:
     if isinstance(x, pl.Expr):
         return x.clip(low, high)

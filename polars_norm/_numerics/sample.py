@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from polars_norm._numerics.number import number
-from polars_norm._numerics.ops import Record, Value, clip, let, minus, plus, take, whole_part
+from polars_norm._numerics.ops import Record, Value, clip, let, minus, plus, take, times, whole_part
 
 Solver: TypeAlias = Callable[[Any, float, str, pl.DataType], dict[str, float]]
 """Takes a column's usable values less the anchor, the anchor, the column's name and its dtype."""
@@ -167,28 +167,36 @@ class AnchoredSample(ExprSample):
     """
 
     def __init__(self, x: pl.Expr, dtype: pl.DataType) -> None:
-        finite = x.filter(x.is_finite()) if dtype.is_float() else x
-        data, self.low, self.high = (number(v, dtype) for v in (finite, finite.min(), finite.max()))
-        self.size = data.value.abs().max().clip(1e-300)
-        # In units of the magnitude the squares are in range, and a constant is exactly 0.
-        distance = plus(data.value - self.low.value, minus(data.rest, self.low.rest))
-        super().__init__(distance / self.size, anchor=self.low.value)
-        self.finite = finite
+        self.finite = finite = x.filter(x.is_finite()) if dtype.is_float() else x
+        self.dtype, self.low = dtype, number(finite.min(), dtype)
+        # In units of the magnitude, the squares of Float64 are in range.
+        self.size: Value = finite.abs().max().clip(1e-300) if dtype == pl.Float64 else 1.0
+        values = self.distance(finite)
+        super().__init__(
+            values / self.size if dtype == pl.Float64 else values, anchor=self.low.value
+        )
+
+    def distance(self, x: pl.Expr) -> Value:
+        """Return how far values lie above the minimum, which for a constant is exactly 0."""
+        if self.dtype in (pl.Int64, pl.UInt64):  # a difference that wraps is right as unsigned
+            return (x - self.finite.min()).reinterpret(signed=False).cast(pl.Float64)
+        value, rest = number(x, self.dtype)
+        return plus(value - self.low.value, minus(rest, self.low.rest))
 
     def count(self) -> pl.Expr:
         return self.finite.count().cast(pl.Float64)
 
     def mean(self) -> Value:
-        return plus(super().mean() * self.size, self.low.rest)
+        return plus(times(super().mean(), self.size), self.low.rest)
 
-    def std(self) -> pl.Expr:
-        return super().std() * self.size
+    def std(self) -> Value:
+        return times(super().std(), self.size)
 
     def min(self) -> Value:
         return self.low.rest
 
     def max(self) -> Value:
-        return plus(self.high.value - self.anchor, self.high.rest)
+        return plus(self.distance(self.finite.max()), self.low.rest)
 
 
 def _average(x: pl.Expr, weights: pl.Expr | None) -> pl.Expr:

@@ -13,7 +13,17 @@ import polars as pl
 from polars_norm._methods import Estimator, Method
 from polars_norm._numerics.conditioning import conclude, condition, conditioned, is_noise, trusted
 from polars_norm._numerics.number import Number, as_result, is_wide, number
-from polars_norm._numerics.ops import Record, Value, in_memory, keep, let, pipeline, where
+from polars_norm._numerics.ops import (
+    Record,
+    Value,
+    in_memory,
+    is_zero,
+    keep,
+    let,
+    minus,
+    pipeline,
+    where,
+)
 from polars_norm._numerics.sample import AnchoredSample, ExprSample
 from polars_norm._scopes import passes
 
@@ -35,9 +45,16 @@ def transform(
         return y.fill_null(x.value if weights is None else keep(~x.value.is_finite(), x.value))
 
     def screened(x: pl.Expr) -> Value:
-        data, (*quick, careful) = number(x, dtype), _branches(method, x, dtype)
-        y = forward(data, derive(careful[1]) | {"lift": (1e-200 / careful[1]["size"]).clip(1.0)})
-        for sound, stats in reversed(quick):
+        data, sample = number(x, dtype), AnchoredSample(x, dtype)
+        p = derive(_anchored(method, sample))
+        p["lift"] = (1e-200 / sample.size).clip(1.0) if dtype == pl.Float64 else 1.0
+        if is_zero(p["origin"]):
+            y = forward(Number(data.value), p)
+        else:
+            p |= {"origin": 0.0, "center": minus(p["center"], sample.low.rest)}
+            y = method.forward(Number(sample.distance(x)), p)
+            y = y.fill_null(data.value) if dtype.is_float() else y
+        for sound, stats in _quick_tries(method, x, dtype):
             y = where(sound, method.forward(data, derive(stats) | {"plain": True}), y)
         return y.cast(pl.Float64, strict=False)  # with no groups, `when` loses the dtype
 
@@ -55,11 +72,18 @@ def summarize(
         return let(lambda value, _: value, p["value"], x.value)
 
     def screened(x: pl.Expr) -> Value:
-        y: Value = None
-        for sound, stats in reversed(_branches(method, x, dtype)):
-            # Polars skips a branch only if the branches are columns.
+        def column(stats: Record) -> Value:  # Polars skips a branch only if it is a column
             value = pipeline(stats, lambda s: method.parameters(s)["value"])
-            y = where(sound, on_every_row(Number(x), {"value": value}), y)
+            return on_every_row(Number(x), {"value": value})
+
+        careful, tries = _anchored(method, AnchoredSample(x, dtype)), _quick_tries(method, x, dtype)
+        y = (
+            column(careful)
+            if tries or not x.meta.is_column()
+            else method.parameters(careful)["value"]
+        )
+        for sound, stats in tries:
+            y = where(sound, column(stats), y)
         return y.cast(pl.Float64, strict=False)
 
     if weights is None:
@@ -74,16 +98,20 @@ def once(formula: Callable[[pl.Expr], Value], x: pl.Expr) -> Value:
     return formula(x) if x.meta.is_column() else let(formula, x)
 
 
-def _branches(method: Estimator, x: pl.Expr, dtype: pl.DataType) -> list[tuple[Value, Record]]:
-    """Return ever more careful statistics, each with whether it is exact. The last always is."""
+def _quick_tries(method: Estimator, x: pl.Expr, dtype: pl.DataType) -> list[tuple[Value, Record]]:
+    """Return quick statistics, each with whether it is exact. The one to try first comes last.
+
+    Integers and Decimals need no mask, and so their careful statistics are as quick.
+    """
     value = number(x, dtype).value
-    tries = [value, value.drop_nans()] if dtype.is_float() else [value]
+    tries = [value.drop_nans()] * (dtype == pl.Float64) + [value] * dtype.is_float()
     quick = [passes.quick(method, ExprSample(values)) | passes.TRUSTED for values in tries]
-    sample = AnchoredSample(x, dtype)
-    noise = is_noise(sample.max(), sample.size) if dtype == pl.Float64 else False
-    careful = method.statistics(sample) | {"anchor": sample.anchor, "size": sample.size}
-    branches = [(trusted(stats, is_wide(dtype)), stats) for stats in quick]
-    return [*branches, (True, careful | {"noise": noise})]
+    return [(trusted(stats, False), stats) for stats in quick]
+
+
+def _anchored(method: Estimator, sample: AnchoredSample) -> Record:
+    noise = is_noise(sample.max(), sample.size) if sample.dtype == pl.Float64 else False
+    return method.statistics(sample) | {"anchor": sample.anchor, "noise": noise}
 
 
 def _staged(

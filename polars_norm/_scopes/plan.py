@@ -142,6 +142,7 @@ class Plan:
         found = method.parameters(stats)
         long = long.with_columns(**_expressions(found))
         constants = method.constants(stats | found | _columns(_expressions(found)))
+        constants.pop("divides", None)  # only NumPy reads it
         varying = _expressions(constants)
         table = self._widen(long.with_columns(**varying), varying)
         results = []

@@ -106,7 +106,7 @@ def one_step(cell, df):
             np.ravel(call(df["x0"]) or np.nan) if name in SUMMARIES else call(df["x0"])
         ),
     }[cell.surface]
-    if name not in peers.FORMULAS:
+    if name not in peers.FORMULAS or (name == "unit" and df.width > 1000):  # it runs out of memory
         return {US: ours} | peers.libraries(name, df)
     bare = peers.FORMULAS[name]
     if cell.surface == "lazy":
