@@ -208,6 +208,17 @@ def test_many_groups_and_columns_in_a_long_frame():
         assert (result["f"].dtype, result["c"].abs().max()) == (pl.Float32, 0)
 
 
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Int64])
+def test_a_wide_frame_is_scaled_and_left_unchanged(dtype):
+    array = np.asfortranarray(np.random.default_rng(3).integers(0, 99, (900, 700)).astype(float))
+    df, before = pl.DataFrame(array).cast(dtype), array.copy()
+    expected = (array - array.mean(axis=0)) / array.std(axis=0)
+    np.testing.assert_allclose(df.norm.zscore(), expected, atol=1e-6)
+    np.testing.assert_array_equal(df, before)
+    gappy = df.with_columns(pl.nth(0, 650).shift(1)).norm.zscore()
+    assert gappy.null_count().sum_horizontal().item() == 2
+
+
 def test_fitted_prints_its_steps():
     fitted = pn.Fitted(
         pl.DataFrame({"<x>": [1, 5]}).norm.fit(pn.ZScore(ddof=0), pn.MinMax(clip=True))

@@ -36,16 +36,18 @@ class WindowSample(Sample):
         return self.roll("sum", self.values.is_not_null().cast(pl.Int64)).cast(pl.Float64)
 
     def std(self) -> Value:
-        def boosted(boost: float) -> pl.Expr:
-            return self.roll("std", self.values * boost, ddof=0) / boost
+        def std(x: pl.Expr) -> pl.Expr:
+            return self.roll("std", x, ddof=0)
 
         def rescued() -> Value:
-            boost = boost_for(self.roll("max", sizes))
-            return where(boost == 1, plain, where(boost > 1, boosted(BOOST), boosted(1 / BOOST)))
+            boost = boost_for(self.roll("max", x.abs()))
+            large, small = std(x / BOOST) * BOOST, std(x * BOOST) / BOOST
+            return where(boost == 1, std(x), where(boost > 1, small, large))
 
-        plain, sizes = self.roll("std", self.values, ddof=0), self.values.abs()
-        extreme = (sizes.max() > 1e100) | ((sizes < 1e-100) & (sizes > 0)).any()
-        return branch(~extreme.fill_null(False), lambda: plain, rescued)
+        x = self.values
+        tiny = x.is_between(-1e-100, 1e-100).sum() > (x == 0).sum()
+        extreme = tiny | (x.max() > 1e100) | (x.min() < -1e100)
+        return branch(~extreme.fill_null(False), lambda: std(x), rescued)
 
     def min(self) -> pl.Expr:
         return self.roll("min", self.values)

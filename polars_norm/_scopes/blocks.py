@@ -107,12 +107,12 @@ def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Recor
 
     def work(batch: slice) -> Record:
         source = places[batch]
-        if not rectangles and weights is None and source.size == 1:
+        if not rectangles and weights is None and table.rows > SHORT and source.size == 1:
             column = table.series[source[0]]
             if 0 < column.null_count() < table.rows:  # dropping nulls is quicker than masking
                 dense = column.alias("x").drop_nulls().alias(column.name).to_frame()
                 return measure(Table(dense, {column.name: column.dtype}), method, None)
-            if method.streams and table.rows > SHORT and (stats := _uncast(method, column)):
+            if method.streams and (stats := _uncast(method, column)):
                 return stats
         values = table.block(batch)
         shared = None if weights is None else np.broadcast_to(weights, values.shape)

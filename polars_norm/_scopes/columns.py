@@ -95,7 +95,8 @@ def choose(
     Keys, weights and orderings are `reserved`.
     """
     if columns is None:
-        chosen = {n: t for n, t in schema.items() if t.is_numeric() and n not in reserved}
+        numeric = {kind for kind in set(map(type, schema.values())) if kind.is_numeric()}
+        chosen = {n: t for n, t in schema.items() if type(t) in numeric and n not in reserved}
         if not chosen:
             raise ValueError("the frame has no numeric column to work on; cast one first")
         return chosen

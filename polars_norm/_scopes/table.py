@@ -34,11 +34,24 @@ class Table:
         return [self.frame.get_column(name) for name in self.names]
 
     @cached
-    def nulls(self) -> list[int]:
+    def nulls(self) -> Sequence[int]:
+        if self._is_wide_frame:
+            return self.frame.null_count().row(0)
         return list(map(pl.Series.null_count, self.series))
 
     @cached
+    def _is_wide_frame(self) -> bool:
+        """Whether this is a whole frame, too wide to be worth taking apart into Series."""
+        return (
+            len(self.names) > 200
+            and self.kinds == {pl.Float64}
+            and self.names == self.frame.columns
+        )
+
+    @cached
     def _whole(self) -> Any:
+        if self._is_wide_frame:
+            return self.frame.to_numpy(writable=True).T
         return to_block(self.series, self.kinds)
 
     def block(self, batch: slice) -> Any:
@@ -53,10 +66,18 @@ class Table:
         return test(self.dtypes[0]) if len(self.kinds) == 1 else flags(self.dtypes[batch], test)
 
     def map(self, work: Callable[[slice], T]) -> list[T]:
+        if self.rows <= SHORT:
+            self.block(slice(0))  # read it before the threads start
         return in_batches(work, len(self.names), self.rows)
 
     def like(self, y: Any, batch: slice, names: Sequence[str]) -> list[pl.Series]:
-        """Return results as columns, with the nulls of these columns and their result dtypes."""
+        """Return results as columns, with the nulls of these columns and their result dtypes.
+
+        This spends the batch: its block may be overwritten.
+        """
+        if self._is_wide_frame and self.rows <= SHORT:
+            self._whole[batch] = y  # that memory is mapped already, unlike a new array's
+            y = self._whole[batch]
         nulls = sum(self.nulls[batch])
         only_nulls = bool(nulls) and nulls == np.count_nonzero(np.isnan(y))
         results = from_block(y, names, only_nulls, self.flags(is_narrow, batch))

@@ -178,8 +178,8 @@ class Rolling(Window):
 
         def finish(s: Record) -> Value:
             # The rules for flat windows cost more than all the rest, and most data has none.
-            centre, spread = centre_and_spread(s)
-            flat = spread <= (s["anchor"].abs() + centre.abs()) * (4 * NOISE) + 1e-280
+            size = s["anchor"].first().abs() + s["usable"].max().clip(-s["usable"].min())
+            flat = centre_and_spread(s)[1] <= size * (4 * NOISE) + 1e-280
             y = branch(
                 ~(flat & (s["n"] >= self.min_samples)).any(),
                 lambda: self._forward(s | {"noise": False}, {"plain": True, "hits": False}),
