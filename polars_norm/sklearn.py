@@ -1,4 +1,4 @@
-"""scikit-learn support: a transformer, and conversion of fitted scalers. Needs the `sklearn` extra."""
+"""A scikit-learn transformer, and conversion of fitted scalers. Needs the `sklearn` extra."""
 
 from __future__ import annotations
 

@@ -90,6 +90,12 @@ def test_an_expression_may_stand_for_several_columns():
     assert DF.select((pl.col("a") * 2).norm.minmax().over("k"))["a"].to_list() == [0, 1]
 
 
+def test_an_expression_works_inside_lists():
+    lists = pl.Series([[1.0, 3.0], [5.0, 5.0], None])
+    for scaled in (pl.element().norm.zscore(), pl.element().norm.robust()):
+        assert lists.list.eval(scaled).to_list() == [Z, [0, 0], None]
+
+
 ODD = ["", "*", "^a.*$", "abc", "__norm", "column", "row", "literal", "key:x", "a`b'{}"]
 
 

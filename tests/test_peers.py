@@ -69,6 +69,19 @@ def test_mad_and_winsorizing_match_scipy_and_numpy():
     assert_close(x.norm.winsorize(), np.clip(x.to_numpy(), *np.quantile(x, [0.01, 0.99])))
 
 
+@pytest.mark.parametrize("shape", ["random", "sorted", "tied", "periodic"])
+@pytest.mark.parametrize("levels", [(0.01, 0.6), (0, 1)])
+def test_quantiles_of_long_columns_match_numpy(shape, levels):
+    x = np.random.default_rng(6).normal(size=200_000)
+    x = {"sorted": np.sort(x), "tied": x.round(), "periodic": x + np.arange(x.size) % 10 * 9}.get(
+        shape, x
+    )
+    params = pl.DataFrame({"x": x}).norm.fit(pn.Robust(quantile_range=levels))
+    assert_close(
+        params.select("center", "scale").row(0), [np.median(x), np.ptp(np.quantile(x, levels))]
+    )
+
+
 def likelihood_peaks_at(power, likelihood):
     return likelihood(power) > max(likelihood(power * 0.999), likelihood(power * 1.001))
 

@@ -1,4 +1,4 @@
-"""Print inputs on which the one-line formula or scikit-learn goes wrong. Needs the `sklearn` extra."""
+"""Print inputs that the one-line formula or scikit-learn gets wrong. Needs the `sklearn` extra."""
 
 import math
 import warnings

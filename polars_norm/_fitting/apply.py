@@ -81,20 +81,20 @@ def compute(
 
     `table` is the task's inputs, if they have been read already.
     """
-    if frame.height <= SHORT or not model.affine:
-        numbers = None if group is None else group.to_numpy().astype(np.intp)
-        results: dict[str, pl.Series] = {}
-        for places, links in model.chains(task.fitted):
-            inputs, outputs = ([names[i] for i in places] for names in (task.inputs, task.outputs))
-            own = table or Table(frame, {name: schema[name] for name in inputs})
-            results.update(
-                zip(outputs, _chain(links, own, outputs, numbers, task.inverse), strict=True)
-            )
-        return with_series(frame, map(results.__getitem__, task.outputs))
-    name = unused_prefix(schema)
-    data = frame.lazy() if group is None else frame.hstack([group.alias(name)]).lazy()
-    results = expressions(model, task, schema, None if group is None else pl.col(name), {})
-    return data.with_columns(results).drop(name, strict=False).collect(engine="streaming")
+    if frame.height > SHORT and model.affine:
+        name = unused_prefix([*schema, *task.outputs])
+        data = frame if group is None else frame.hstack([group.alias(name)])
+        plan = expressions(model, task, schema, None if group is None else pl.col(name), {})
+        return data.lazy().with_columns(plan).drop(name, strict=False).collect(engine="streaming")
+    numbers = None if group is None else group.to_numpy().astype(np.intp)
+    results: dict[str, pl.Series] = {}
+    for places, links in model.chains(task.fitted):
+        inputs, outputs = ([names[i] for i in places] for names in (task.inputs, task.outputs))
+        own = table or Table(frame, {name: schema[name] for name in inputs})
+        results.update(
+            zip(outputs, _chain(links, own, outputs, numbers, task.inverse), strict=True)
+        )
+    return with_series(frame, map(results.__getitem__, task.outputs))
 
 
 def expressions(

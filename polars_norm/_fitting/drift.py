@@ -23,7 +23,7 @@ MAX_SHIFT, RATIO_RANGE, ALPHA = 0.25, (0.8, 1.25), 0.001
 
 
 class Drift:
-    """One report. Its arrays have a row per fitted column and a column per group of the new data."""
+    """One report. Its arrays have a row per fitted column and a column per group."""
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ class Drift:
         return {temp + field: value for field, value in values.items()}, asked
 
     def _with_absent_groups(self, seen: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Return the sorted keys and aggregates, with empty rows for groups that have no new data."""
+        """Return the sorted keys and aggregates, with empty rows for groups without new data."""
         fitted = self.model.groups
         if not fitted.width:
             return fitted, seen

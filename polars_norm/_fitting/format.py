@@ -67,7 +67,8 @@ def _spread(values: list[Any], places: Any) -> pl.Series:
     """Return the values at these places. Indexing, unlike `gather`, plans no query."""
     if len(set(values)) == 1:
         return pl.Series(values[:1]).new_from_index(0, places.size)
-    return pl.Series(values)[places]
+    spread: pl.Series = pl.Series(values)[places]
+    return spread
 
 
 def _options(method: Method) -> str:
@@ -103,7 +104,7 @@ def read(params: pl.DataFrame) -> Model:
         table = np.full((present.sum(), first_of_group.size), -1)
         table[(present.cumsum() - 1)[column[rows]], group[rows]] = rows
         listed, method = table >= 0, _method(fields["method"][first], fields["options"][first])
-        fit = dict.fromkeys(NUMBERS, np.broadcast_to(np.nan, table.shape))
+        fit: dict[str, Any] = dict.fromkeys(NUMBERS, np.broadcast_to(np.nan, table.shape))
         fit |= {name: x.take(table) for name, x in numbers.items()}
         if "knots" in method.needs:
             fit["knots"] = _read_knots(fields, table, method)

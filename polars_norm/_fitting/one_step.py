@@ -34,20 +34,30 @@ from polars_norm._scopes.table import flags, from_block, is_narrow
 def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
     schema, keys, chosen = _resolve(frame, method, by)
     outputs = output_names(chosen, suffix, schema)
-    if isinstance(frame, pl.DataFrame):
-        groups, stats, table, grouping = measure(frame, chosen, keys, method)
-        step = as_step(method, chosen, stats)
-        model, task = Model(groups, step.columns, [step]), Task(step.columns, step.columns, outputs)
-        if table is None or method.weights is not None:  # a value may have no weight in its group
-            return apply(frame, model, task, "null")
-        return compute(frame, schema, model, task, grouping and grouping.numbers(), table)
+    if isinstance(frame, pl.LazyFrame):
+        return _in_plan(frame, schema, chosen, keys, method, outputs)
+    groups, stats, table, grouping = measure(frame, chosen, keys, method)
+    step = as_step(method, chosen, stats)
+    model, task = Model(groups, step.columns, [step]), Task(step.columns, step.columns, outputs)
+    if table is None or method.weights is not None:  # a value may have no weight in its group
+        return apply(frame, model, task, "null")
+    return compute(frame, schema, model, task, grouping.numbers() if grouping else None, table)
+
+
+def _in_plan(
+    data: pl.LazyFrame,
+    schema: Schema,
+    chosen: Schema,
+    by: list[str],
+    method: Method,
+    outputs: list[str],
+) -> pl.LazyFrame:
     if passes.has_quick(method):
-        return Plan(frame, chosen, keys, method, unused_prefix([*schema, *outputs])).transform(
-            outputs
-        )
-    weights = _weights(method)
+        return Plan(data, chosen, by, method, unused_prefix([*schema, *outputs])).transform(outputs)
+    name = method.weights
+    weights = None if name is None else passes.weights_of(col(name), name)
     results = (expression.transform(method, col(n), t, n, weights) for n, t in chosen.items())
-    return frame.with_columns(map(pl.Expr.alias, _over(results, keys), outputs))
+    return data.with_columns(map(pl.Expr.alias, _over(results, by), outputs))
 
 
 def by_expression(
@@ -70,24 +80,24 @@ def summarize(frame: Frame, method: Estimator, by: By, suffix: str) -> Frame:
     outputs = output_names(chosen, suffix, keys)
     if isinstance(frame, pl.LazyFrame):
         return Plan(frame, chosen, keys, method, unused_prefix(schema)).summarize(outputs)
-    groups, stats, *_ = measure(frame, chosen, keys, method)
+    return _summary(frame, chosen, keys, method, outputs)
+
+
+def _summary(
+    frame: pl.DataFrame, chosen: Schema, by: list[str], method: Estimator, outputs: list[str]
+) -> pl.DataFrame:
+    groups, stats, *_ = measure(frame, chosen, by, method)
     with np.errstate(all="ignore"):
         found = method.parameters(stats)["value"]
         values = from_block(found, outputs, True, flags(list(chosen.values()), is_narrow))
     summary = frame_of([*groups, *values])
-    return summary[sort_order(groups)] if keys else summary
+    return summary[sort_order(groups)] if by else summary
 
 
 def _resolve(frame: Frame, method: Estimator, by: By) -> tuple[Schema, list[str], Schema]:
     schema = schema_of(frame)
     keys = key_names(by, schema)
     return schema, keys, choose(method.columns, schema, keys + weight_names(method.weights, schema))
-
-
-def _weights(method: Estimator) -> pl.Expr | None:
-    return (
-        None if method.weights is None else passes.weights_of(col(method.weights), method.weights)
-    )
 
 
 def _over(results: Iterable[pl.Expr], keys: list[str]) -> Iterable[pl.Expr]:

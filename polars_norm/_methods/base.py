@@ -126,9 +126,10 @@ class Method(Estimator):
     def baseline(self, fit: Record) -> Record:
         """Return what the fit knows of its data, for a drift report.
 
-        That is a `center` and a `spread`, and what they are: `kind` is "moments", "range", "reach"
-        (from 0), "mad" or "iqr", the last with its `levels`. A fitted range adds `low`, `high` and the share of
-        the data `beyond` them. Locations are relative to the anchor.
+        That is a `center`, a `spread`, and their `kind`: "moments", "range", "reach" (from 0),
+        "mad", or "iqr" with its `levels`. A fitted range adds `low`, `high` and the share of the
+        data `beyond` them. Locations are relative to the anchor, and are those of the method's
+        input unless `after` is set.
         """
         low, high = fit["min"], fit["max"]
         ends = {"low": low, "high": high, "beyond": 0.0}

@@ -1,1 +1,1 @@
-"""The `.norm` namespaces. Their methods check nothing and compute nothing: they name and forward."""
+"""The public signatures and their documentation. Nothing is computed here."""

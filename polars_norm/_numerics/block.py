@@ -13,6 +13,7 @@ from polars_norm._numerics import np
 from polars_norm._numerics.caching import cached
 from polars_norm._numerics.ops import Value
 from polars_norm._numerics.sample import Solver, WholeSample, interpolate, knot_positions
+from polars_norm._numerics.selection import select
 
 CHUNK = 2**17
 """Values worked on at a time, so that a second pass over them finds them in the cache."""
@@ -24,7 +25,8 @@ PIECE = 2**15
 class BlockSample(WholeSample):
     """Aggregates of each row of a 2-D array, as arrays of one column.
 
-    Sums and extremes take any numeric dtype, and all else Float64. `usable` marks the values that count, and is None if all do.
+    Sums and extremes take any numeric dtype, and all else Float64.
+    `usable` marks the values that count, and is None if all do.
     """
 
     values: Any
@@ -48,15 +50,14 @@ class BlockSample(WholeSample):
     def max(self) -> Any:
         return self._extremes[1]
 
-    def witness(self) -> Any:
-        # Whoever takes no extremes has masked the values already.
-        return self.max() - self.min() if "_extremes" in vars(self) else self._length
+    def total(self) -> Any:
+        return np.einsum("ij->i", self.values)
+
+    def witness(self) -> float:
+        return 0.0  # NumPy's extremes show NaN, and for quantiles the caller masks the values
 
     def quantiles(self, *levels: float) -> list[Any]:
-        if self._is_long:
-            found = np.array([pl.Series(self.values[0]).quantile(list(levels), "linear")])
-        else:
-            found = self._read(np.maximum(self._length - 1, 0) * np.array([levels]))
+        found = self._read(np.maximum(self._length - 1, 0) * np.array([levels]))
         return [found[:, i : i + 1] for i in range(len(levels))]
 
     def mad(self) -> Any:
@@ -64,8 +65,6 @@ class BlockSample(WholeSample):
         return BlockSample(distances, usable=self.usable).quantiles(0.5)[0]
 
     def middle(self) -> Any:
-        if self._is_long:
-            return np.array([[pl.Series(self.values[0]).quantile(0.5, "lower")]])
         return self._read(np.maximum(self._length - 1, 0) // 2)
 
     def moment(self, order: int) -> Any:
@@ -95,11 +94,6 @@ class BlockSample(WholeSample):
             row = row if self.usable is None else row[self.usable[i]]
             found.append(solver(row, float(anchors[i]), *source) if row.size else {})
         return {name: np.array([[row.get(name, math.nan)] for row in found]) for name in fields}
-
-    @property
-    def _is_long(self) -> bool:
-        """Whether this is one long sample, from which Polars selects faster than NumPy sorts."""
-        return self.usable is None and len(self.values) == 1 and self.values.size > 20_000
 
     @cached
     def _length(self) -> Any:
@@ -147,6 +141,8 @@ class BlockSample(WholeSample):
     def _read(self, positions: Any) -> Any:
         """Return the sorted values of each row at fractional positions."""
         rows, width = self.values.shape
+        if rows == 1 and self.usable is None and positions.size <= 3 and width > 2 * PIECE:
+            return np.array([select(self.values[0], positions[0].tolist())])
         start = np.arange(rows)[:, None] * width
         return interpolate(self._sorted, start, start + np.maximum(self._length - 1, 0), positions)
 

@@ -69,7 +69,7 @@ def with_dtype(x: pl.Expr, build: Callable[[pl.Expr, pl.DataType, str], pl.Expr]
     """Call `build(x, dtype, name)` for each column of `x` while the query is planned."""
 
     def named(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-        name = x.meta.output_name()
-        return build(x, dtype, name).alias(name)
+        name = x.meta.output_name(raise_if_undetermined=False)  # `pl.element()` has none
+        return build(x, dtype, str(x)) if name is None else build(x, dtype, name).alias(name)
 
     return x.pipe_with_dtype(named)

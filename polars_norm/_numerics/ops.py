@@ -36,7 +36,7 @@ def let(formula: Callable[..., Value], *values: Value) -> Value:
 
 
 def pipeline(values: Record, *stages: Callable[[Record], Any]) -> Value:
-    """Run stages that each add named expressions, evaluated only once. The last gives the result."""
+    """Like `let`, in stages that each add named expressions. The last gives the result."""
 
     def pack(values: Record) -> tuple[pl.Expr, Record]:
         fields = {name: x.alias(name) for name, x in values.items() if isinstance(x, pl.Expr)}

@@ -152,7 +152,7 @@ def _panel(bins: Bins, counts: Any, marks: Any, base: float, labels: list[str], 
             .encode(text="text:N")
         )
     base += bins.base
-    rules = [
+    rules: list[Record] = [
         {"x": float(f"{x - bins.base:.9g}"), "g": label}
         for row in marks
         for x, label in zip(row, labels, strict=False)

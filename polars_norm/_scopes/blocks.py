@@ -138,11 +138,12 @@ def _uncast(method: Estimator, column: pl.Series) -> Record | None:
 def _measure(method: Estimator, block: _Block, table: Table, facts: Record) -> Record:
     if not passes.has_quick(method):
         return _careful(method, block.masked(), table, facts)
-    # The statistics that stream show for themselves whether anything needs masking.
-    stats = passes.quick(method, BlockSample(block.values)) if method.streams else {}
-    if not stats or not np.isfinite(stats["mean" if method.averages else "witness"]).all():
-        block = block.masked()
-        stats = passes.quick(method, BlockSample(block.values, usable=block.usable))
+    # Sums and extremes show for themselves whether anything needs masking.
+    sample = BlockSample(block.values)
+    stats = passes.quick(method, sample) if method.streams else {}
+    if not np.isfinite(sum(stats.values()) if stats else sample.total()).all():
+        block, stats = block.masked(), {}
+    stats = stats or passes.quick(method, BlockSample(block.values, usable=block.usable))
     sound = trusted(stats, _fact(facts["wide"], block))
     stats |= passes.TRUSTED
     if sound.all():

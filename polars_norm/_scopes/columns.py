@@ -95,7 +95,7 @@ def choose(
     Keys, weights and orderings are `reserved`.
     """
     if columns is None:
-        numeric = {kind for kind in set(map(type, schema.values())) if kind.is_numeric()}
+        numeric = {kind for kind in {type(t) for t in schema.values()} if kind.is_numeric()}
         chosen = {n: t for n, t in schema.items() if type(t) in numeric and n not in reserved}
         if not chosen:
             raise ValueError("the frame has no numeric column to work on; cast one first")

@@ -68,7 +68,8 @@ class Window(ABC):
 
     def on_frame(self, frame: Frame, order_by: By, by: By, suffix: str) -> Frame:
         schema = schema_of(frame)
-        keys, order = key_names(by, schema), key_names(order_by, schema, "order_by")
+        keys: list[str] = key_names(by, schema)
+        order: list[str] = key_names(order_by, schema, "order_by")
         chosen = choose(self.method.columns, schema, keys + order)
         self.check_order(order)
         if self.span is not None:
@@ -91,7 +92,8 @@ class Window(ABC):
         self, frame: pl.DataFrame, chosen: Schema, order: list[str], keys: list[str]
     ) -> dict[str, pl.Series]:
         """Treat short columns as groups of one long column, so that only one is planned."""
-        results, rows = {}, frame.height
+        results: dict[str, pl.Series] = {}
+        rows = frame.height
         for dtype in set(chosen.values()):
             names = [name for name in chosen if chosen[name] == dtype]
             row = np.tile(np.arange(rows), len(names))
@@ -138,9 +140,12 @@ class Window(ABC):
         return pl.when(warm).then(y).when(s["value"].is_nan()).then(s["value"])
 
 
-def _anchor_at_first(s: Record) -> Record:
-    first = s["value"].filter(s["value"].is_finite()).first()
-    return {"anchor": first, "x": plus(s["value"] - first, s["rest"])}
+def _first(s: Record) -> Value:
+    return s["value"].filter(s["value"].is_finite()).first()
+
+
+def _distance(s: Record) -> Record:
+    return {"x": plus(s["value"] - _first(s), s["rest"])}
 
 
 def _mask(s: Record) -> Record:
@@ -178,7 +183,7 @@ class Rolling(Window):
 
         def finish(s: Record) -> Value:
             # The rules for flat windows cost more than all the rest, and most data has none.
-            size = s["anchor"].first().abs() + s["usable"].max().clip(-s["usable"].min())
+            size, s = s["value"].max().clip(-s["value"].min()), s | {"anchor": _first(s)}
             flat = centre_and_spread(s)[1] <= size * (4 * NOISE) + 1e-280
             y = branch(
                 ~(flat & (s["n"] >= self.min_samples)).any(),
@@ -188,7 +193,7 @@ class Rolling(Window):
             return self._once_warm(s, y)
 
         return pipeline(
-            start, _anchor_at_first, _mask, lambda s: self.method.statistics(sample(s)), finish
+            start, _distance, _mask, lambda s: self.method.statistics(sample(s)), finish
         )
 
 
@@ -223,7 +228,9 @@ class Fading(Window):
 
     def _score(self, start: Record, dtype: pl.DataType) -> Value:
         def anchor(s: Record) -> Record:
-            return _anchor_at_first(s) if is_wide(dtype) else {"anchor": 0.0, "x": s["value"]}
+            if is_wide(dtype):
+                return _distance(s) | {"anchor": _first(s)}
+            return {"anchor": 0.0, "x": s["value"]}
 
         def measure(s: Record) -> Record:
             x = s["usable"]

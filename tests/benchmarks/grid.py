@@ -1,4 +1,4 @@
-"""A sample of every method, surface, shape and kind of data, against the fastest peer in each cell."""
+"""A sample of the methods, surfaces, shapes and kinds of data, against each cell's fastest peer."""
 
 import random
 import sys

@@ -1,5 +1,6 @@
 """The headline workloads, each beside all of its peers."""
 
+import compileall
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import polars as pl
 import statsmodels.api as sm
 from data import make
 from sklearn.preprocessing import StandardScaler
-from timing import US, pretty, race, table
+from timing import US, number, pretty, race, table
 
 import polars_norm as pn
 
@@ -123,10 +124,11 @@ def regression(seed):
 
 
 def import_time():
-    code = "import polars, time; t = time.perf_counter(); import polars_norm; print(time.perf_counter() - t)"
-    return np.median(
-        [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
-    )
+    """With the bytecode compiled, as it is after an install."""
+    code = "import polars, time; t = time.time(); import polars_norm; print(time.time() - t)"
+    compileall.compile_dir(pn.__path__[0], quiet=1)
+    runs = (subprocess.check_output([sys.executable, "-c", code]) for _ in range(7))
+    return np.median([float(run) for run in runs])
 
 
 def main(seed, match):
@@ -138,7 +140,7 @@ def main(seed, match):
             seconds, wrong = race({US: ours} | rivals, budget=1.5)
             assert not wrong, f"{label}: the results of {wrong} differ from ours"
             mine, least = seconds.pop(US), seconds.pop("floor", None)
-            speedups = ", ".join(f"{t / mine:.3g}× {name}" for name, t in seconds.items())
+            speedups = ", ".join(f"{number(t / mine)}× {name}" for name, t in seconds.items())
             rows.append([label, pretty(mine), speedups, f"{mine / least:.2f}×" if least else ""])
             print(*rows[-1], file=sys.stderr)
     rows.append(["`import polars_norm`, after Polars", pretty(import_time()), "", ""])

@@ -76,7 +76,11 @@ def _once(run, repeats):
 
 def pretty(seconds):
     unit, size = next((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("µs", 0)) if seconds >= s)
-    return f"{seconds / (size or 1e-6):.3g} {unit}"
+    return f"{number(seconds / (size or 1e-6))} {unit}"
+
+
+def number(x):
+    return f"{x:,.0f}" if x >= 100 else f"{x:.3g}"
 
 
 def table(header, rows):
