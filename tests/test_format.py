@@ -118,6 +118,11 @@ def test_keys_and_numeric_names_survive_text_formats(storage, keys):
     assert_frame_equal(data.norm.transform(through(storage, params)), data.norm.transform(params))
 
 
+def test_a_csv_file_may_be_quoted_and_have_blank_lines():
+    text = PARAMS.write_csv(quote_style="always") + "\n\n"
+    assert_frame_equal(DATA.norm.transform(pl.read_csv(io.StringIO(text))), EXPECTED)
+
+
 def test_text_that_csv_changed_is_refused():
     keyed = DATA.with_columns(pl.col("g").replace({"a": "007", "b": "8"})).norm.fit(
         pn.ZScore(), by="g"

@@ -55,7 +55,10 @@ def test_against_scikit_learn(method, scaler, kind):
     tolerance = 1e-6 if isinstance(scaler, sk.PowerTransformer) else 1e-9
     if method.name == "yeo_johnson":
         new = pl.concat([new, new[:20] * -1])
-    params, expected = kind(train).norm.fit(method), scaler.fit(train).transform(new)
+    scaler.fit(train)
+    if method.name == "quantile":  # from 1.10, scikit-learn's knots are not interpolated linearly
+        scaler.quantiles_ = np.percentile(train, scaler.references_ * 100, axis=0)
+    params, expected = kind(train).norm.fit(method), scaler.transform(new)
     scaled = kind(new).norm.transform(params)
     assert_close(scaled.lazy().collect().to_numpy().flat, expected.flat, tolerance)
     back = scaled.norm.inverse(params).lazy().collect().to_numpy()

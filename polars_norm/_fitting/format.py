@@ -83,6 +83,13 @@ def _knots(step: Step) -> pl.Series:
 
 def read(params: pl.DataFrame) -> Model:
     """Return the fit that a parameter frame holds, or raise with the reason not to trust it."""
+    if not isinstance(params, pl.DataFrame):
+        raise TypeError(
+            "expected the DataFrame that `fit` returns, or a `Fitted`, got "
+            f"{type(params).__name__}; read a saved one with Polars, and collect a LazyFrame"
+        )
+    if "column" in params and params["column"].has_nulls():  # blank lines in a CSV file
+        params = params.remove(pl.all_horizontal(pl.all().is_null()))
     fields, keys = conform(params)
     if not params.height:
         return Model(frame_of(keys), [], [])

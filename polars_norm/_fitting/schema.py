@@ -54,11 +54,6 @@ def _distinct(column: pl.Series) -> list[Any]:
 
 def conform(params: pl.DataFrame) -> tuple[dict[str, pl.Series], list[pl.Series]]:
     """Return every field in its own dtype, and the keys under their own names."""
-    if not isinstance(params, pl.DataFrame):
-        raise TypeError(
-            f"expected the DataFrame that `fit` returns, or a `Fitted`, got "
-            f"{type(params).__name__}; collect a LazyFrame first"
-        )
     given = dict(zip(params.columns, params.get_columns(), strict=True))
     saved = bool(given.keys() & {"version", "options", "keys", "method"})
     if "version" in given:
@@ -71,7 +66,7 @@ def conform(params: pl.DataFrame) -> tuple[dict[str, pl.Series], list[pl.Series]
     for name in FIELDS if saved else ("column", "center", "scale"):
         if name not in given:
             fix = "keep all that `fit` returns, or type just `column`, `center` and `scale`"
-            raise refusal(f"the field `{name}` is missing", fix)
+            raise refusal(f"the field `{name}` is missing from {params.columns}", fix)
 
     wanted = FIELDS if saved else ("column", "center", "scale", "offset", "origin")
     fields = {name: _restore(given[name], FIELDS[name], saved) for name in wanted if name in given}
@@ -91,8 +86,9 @@ def _restore(field: pl.Series, dtype: pl.DataType | type[pl.DataType], saved: bo
     source = field.dtype
     if source == dtype:
         return field
+    numbers_as_text = source == pl.String and dtype in (_F, _I)  # CSV may quote a null as ""
     try:
-        restored = field.cast(dtype)
+        restored = (field.replace("", None) if numbers_as_text else field).cast(dtype)
         narrowed = saved and source in (pl.Float32, pl.Float16)
         exact = not source.is_numeric() or source.is_decimal() or dtype == pl.String
         if not narrowed and (exact or restored.cast(source).equals(field)):

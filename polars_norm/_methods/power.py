@@ -224,7 +224,7 @@ class YeoJohnson(_Power):
 
     def constants(self, fit: Record) -> Record:
         """Mirror a negative origin, so that the near side of 0 is always the positive one."""
-        sign = where(fit["origin"] < 0, -1.0, 1.0)
+        sign = 1.0 - (fit["origin"] < 0) * 2.0
         power = where(fit["origin"] < 0, 2 - fit["lambda"], fit["lambda"])
         log_origin = log1p(abs(fit["origin"]))
         return super().constants(fit) | {

@@ -36,10 +36,12 @@ def aggregates(baseline: Record, y: ExprSample, n: pl.Expr, z: float) -> Record:
         return moments | {"m": m, "min": y.min(), "max": y.max()} | _bulk(baseline, y)
 
     def at(x: pl.Expr, level: float, margin: float) -> pl.Expr:
-        error = z * (level * (1 - level) * (1 / m + 1 / n.first())).sqrt()
-        return x.quantile(
-            (level + margin * error).fill_nan(0.5).fill_null(0.5).clip(0, 1), "linear"
-        )
+        if not margin:
+            return x.quantile(level, "linear")
+        level_there = level + margin * z * (level * (1 - level) * (1 / m + 1 / n.first())).sqrt()
+        place = level_there.clip(0, 1) * (m - 1)
+        place = (place.ceil() if margin > 0 else place.floor()).cast(pl.Int64, strict=False)
+        return x.drop_nulls().sort().get(place, null_on_oob=True)
 
     def spread(margin: float) -> pl.Expr:
         if baseline["kind"] == "mad":

@@ -32,7 +32,8 @@ def let(formula: Callable[..., Value], *values: Value) -> Value:
     if not fields:
         return formula(*values)
     names = (pl.field(f"_{i}") if f"_{i}" in fields else value for i, value in enumerate(values))
-    return pl.struct(**fields).struct.with_fields(_=formula(*names)).struct.field("_")
+    # The literal puts the struct in one chunk. With more, Polars 2.0 can panic when it streams.
+    return pl.struct(**fields, _=True).struct.with_fields(_=formula(*names)).struct.field("_")
 
 
 def pipeline(values: Record, *stages: Callable[[Record], Any]) -> Value:
