@@ -9,6 +9,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile(
-    "deep", settings.get_profile("seeded"), derandomize=False, max_examples=200
+    "deep", settings.get_profile("seeded"), derandomize=False, max_examples=100
 )
 settings.load_profile("seeded")

@@ -43,6 +43,7 @@ EXACT = {
     "zeros": (MM, S([0, 0]), [0, 0]),
     "constant to [2, 5]": (pn.MinMax(feature_range=(2, 5)), S([0.1] * 3), [2] * 3),
     "constant Decimal": (Z, S([Decimal("123456789.1")] * 7), [0] * 7),
+    "Decimal that casts a bit off": (Z, S([Decimal("-0.59")] * 2), [0, 0]),
     "one row with ddof": (pn.ZScore(ddof=1), S([3.0]), [0]),
     "top under": (MM, S([0, 49] * 20), [0, 1] * 20),
     "top over": (MM, S([1, 6]), [0, 1]),

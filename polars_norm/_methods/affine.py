@@ -19,6 +19,7 @@ from polars_norm._numerics.ops import (
     branch,
     clip,
     in_every_group,
+    indicator,
     let,
     minus,
     plus,
@@ -47,7 +48,7 @@ class Affine(Method):
         p["plain"] = (p["origin"] == 0) & (abs(center) < EXACT_INTEGERS) & (scale > _TINY)
         # Polars divides by a scalar through its reciprocal. That overflows for a tiny one, unless
         # both sides are lifted, and it can make 49 / 49 miss 1.
-        p["lift"] = 1.0 + (scale <= _TINY) * 2.0**200
+        p["lift"] = 1.0 + indicator(scale <= _TINY) * 2.0**200
         if self.ends:
             (quotient, end), reach = self.ends[0], self.reach(fit)
             p["divides"] = (

@@ -25,6 +25,7 @@ from polars_norm._numerics.ops import (
     exp,
     expm1,
     field,
+    indicator,
     let,
     log,
     log1p,
@@ -224,7 +225,7 @@ class YeoJohnson(_Power):
 
     def constants(self, fit: Record) -> Record:
         """Mirror a negative origin, so that the near side of 0 is always the positive one."""
-        sign = 1.0 - (fit["origin"] < 0) * 2.0
+        sign = 1.0 - indicator(fit["origin"] < 0) * 2.0
         power = where(fit["origin"] < 0, 2 - fit["lambda"], fit["lambda"])
         log_origin = log1p(abs(fit["origin"]))
         return super().constants(fit) | {

@@ -119,8 +119,10 @@ def settle(stats: Record, decimal: Value) -> Record:
         flat = is_flat(stats)
         stats |= {end: np.where(flat, stats[end], np.nan) for end in ("min", "max")}
     else:
-        close &= abs(anchor) < EXACT_INTEGERS
+        close &= (abs(anchor) < EXACT_INTEGERS) & ((spread == 0) | (decimal ^ True))
         exact &= (anchor + stats["max"]) - anchor == stats["max"]
     shift = np.where(close | exact, anchor, 0.0)
-    moved = {name: stats[name] + shift for name in _LOCATIONS if name in stats}
+    # Without an anchor a Decimal is read as Float64, and a constant must equal its centre then.
+    rest = np.where(close & decimal & (spread == 0), centre, 0.0)
+    moved = {name: (stats[name] - rest) + shift for name in _LOCATIONS if name in stats}
     return stats | moved | {"anchor": anchor - shift}

@@ -162,6 +162,10 @@ def between(x: Value, low: Value, high: Value) -> Value:
     return x.is_between(low, high) if isinstance(x, pl.Expr) else (x >= low) & (x <= high)
 
 
+def indicator(condition: Value) -> Value:
+    return condition.cast(pl.Float64) if isinstance(condition, pl.Expr) else condition * 1.0
+
+
 def zero_to_one(x: Value) -> Value:
     return x.replace(0.0, 1.0) if isinstance(x, pl.Expr) else where(x == 0, 1.0, x)
 
