@@ -81,7 +81,8 @@ def compute(
 
     `table` is the task's inputs, if they have been read already.
     """
-    if frame.height > SHORT and model.affine:
+    # Polars is quicker at light arithmetic on long columns, and NumPy at logarithms and searches.
+    if frame.height > SHORT and all(step.method.scalar for step in model.steps):
         name = unused_prefix([*schema, *task.outputs])
         data = frame if group is None else frame.hstack([group.alias(name)])
         plan = expressions(model, task, schema, None if group is None else pl.col(name), {})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_norm._methods import Affine, Method
+from polars_norm._methods import Method
 from polars_norm._numerics import np
 from polars_norm._numerics.caching import cached
 from polars_norm._numerics.number import Number
@@ -102,10 +102,6 @@ class Model:
     def complete(self) -> bool:
         """Whether every group has parameters for every column."""
         return all(step.known.all() for step in self.steps)
-
-    @cached
-    def affine(self) -> bool:
-        return all(isinstance(step.method, Affine) for step in self.steps)
 
     def coverage(self, column: str) -> tuple[Any, Any]:
         """Return whether each group has a row for the column, and whether it has parameters."""

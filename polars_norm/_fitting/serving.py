@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from polars_norm._fitting.model import Chain, Model, run
+from polars_norm._methods import Affine
 from polars_norm._numerics import np
 from polars_norm._numerics.block import CHUNK
 from polars_norm._numerics.caching import cached
@@ -149,7 +150,7 @@ class Server:
     @cached
     def _quiet(self) -> bool:
         """Whether the formulas never make NumPy warn. Silencing it costs as much as running one."""
-        return self.model.affine
+        return all(isinstance(step.method, Affine) for step in self.model.steps)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -135,8 +135,24 @@ class Window(ABC):
         p = self.method.constants(fit | {"origin": 0.0}) | overrides
         return self.method.forward(Number(x), p)
 
-    def _once_warm(self, s: Record, y: Value) -> Value:
-        warm = s["n"] >= self.min_samples
+    def _finish(self, s: Record, extremes: Callable[[Record], Record], dtype: pl.DataType) -> Value:
+        """Return the result from the statistics, and from the `extremes` only if they matter."""
+
+        def carefully() -> Value:
+            return pipeline(
+                extremes(s) | s,
+                lambda s: conclude(s, dtype == pl.Float64),
+                lambda s: self._forward(s, {}),
+            )
+
+        # The rules for flat windows cost more than all the rest, and most data has none.
+        warm, size = s["n"] >= self.min_samples, s["value"].max().clip(-s["value"].min())
+        flat = centre_and_spread(s)[1] <= size * (4 * NOISE) + 1e-280
+        y = branch(
+            ~(flat & warm).any(),
+            lambda: self._forward(s | {"noise": False}, {"plain": True, "hits": False}),
+            carefully,
+        )
         return pl.when(warm).then(y).when(s["value"].is_nan()).then(s["value"])
 
 
@@ -174,23 +190,12 @@ class Rolling(Window):
                 return RowsSample(s["usable"], self.include_current, self.size)
             return SpanSample(s["usable"], self.include_current, self.span, s["time"])
 
-        def carefully(s: Record) -> Value:
-            return pipeline(
-                {"min": sample(s).min(), "max": sample(s).max()} | s,
-                lambda s: conclude(s, dtype == pl.Float64),
-                lambda s: self._forward(s, {}),
-            )
-
         def finish(s: Record) -> Value:
-            # The rules for flat windows cost more than all the rest, and most data has none.
-            size, s = s["value"].max().clip(-s["value"].min()), s | {"anchor": _first(s)}
-            flat = centre_and_spread(s)[1] <= size * (4 * NOISE) + 1e-280
-            y = branch(
-                ~(flat & (s["n"] >= self.min_samples)).any(),
-                lambda: self._forward(s | {"noise": False}, {"plain": True, "hits": False}),
-                lambda: carefully(s),
+            return self._finish(
+                s | {"anchor": _first(s)},
+                lambda s: {"min": sample(s).min(), "max": sample(s).max()},
+                dtype,
             )
-            return self._once_warm(s, y)
 
         return pipeline(
             start, _distance, _mask, lambda s: self.method.statistics(sample(s)), finish
@@ -232,26 +237,24 @@ class Fading(Window):
                 return _distance(s) | {"anchor": _first(s)}
             return {"anchor": 0.0, "x": s["value"]}
 
+        def known(s: Record, **running: pl.Expr) -> Record:
+            return {name: self._as_known(value, s["time"]) for name, value in running.items()}
+
         def measure(s: Record) -> Record:
             x = s["usable"]
-            past = {
-                "moments": fading(x, self.half_life, s["time"]),
-                "n": x.cum_count(),
-                "min": x.cum_min().forward_fill(),
-                "max": x.cum_max().forward_fill(),
-            }
-            return {name: self._as_known(value, s["time"]) for name, value in past.items()}
+            return known(s, moments=fading(x, self.half_life, s["time"]), n=x.cum_count())
 
-        def rebase(s: Record) -> Record:
-            latest, mean, spread = (field(s["moments"], f) for f in ("latest", "mean", "spread"))
-            moved = {name: s[name] - latest for name in ("x", "min", "max")}
-            return moved | {"anchor": plus(latest, s["anchor"]), "mean": mean, "spread": spread}
+        def extremes(s: Record) -> Record:
+            x = s["usable"]
+            ends = known(s, min=x.cum_min().forward_fill(), max=x.cum_max().forward_fill())
+            return {name: end - s["latest"] for name, end in ends.items()}
 
         def finish(s: Record) -> Value:
-            stats = conclude(s, dtype == pl.Float64)
-            return self._once_warm(s, pipeline(stats, lambda s: self._forward(s, {})))
+            stats = {name: field(s["moments"], name) for name in ("latest", "mean", "spread")}
+            moved = {"x": s["x"] - stats["latest"], "anchor": plus(stats["latest"], s["anchor"])}
+            return self._finish(s | stats | moved | {"moments": None}, extremes, dtype)
 
-        return pipeline(start, anchor, _mask, measure, rebase, finish)
+        return pipeline(start, anchor, _mask, measure, finish)
 
     def _as_known(self, running: pl.Expr, time: Value) -> pl.Expr:
         """Return a running statistic as each row may know it. Rows tied in time know the same."""

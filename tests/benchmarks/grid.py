@@ -65,20 +65,20 @@ class Cell(NamedTuple):
 
 
 def sample(count, seed, match):
+    """Draw as many cells from each surface. The two largest shapes, being slow, come up less."""
     rng, cells = random.Random(seed), []
     while len(cells) < count:
         cell = Cell(
-            METHODS[len(cells) % len(METHODS)] if not match else rng.choice(METHODS),
-            rng.choice(SURFACES),
-            rng.choice(SHAPES),
+            rng.choice(METHODS),
+            rng.choice(SURFACES) if match else SURFACES[len(cells) % len(SURFACES)],
+            rng.choices(SHAPES, [3, 3, 3, 1, 0.5, 1])[0],
             rng.choice(["Float64", "Float32", "Int64"]),
             rng.choice(["clean", "nulls", "NaN", "constant", "chunks"]),
             rng.choice([0, 100, 100_000]),
             rng.choice(["int", "string"]),
         )
-        if cell.makes_sense() and all(
-            word in f"{cell.method} {cell.surface} {cell}" for word in match.split("+")
-        ):
+        label = f"{cell.method} {cell.surface} {cell}"
+        if cell.makes_sense() and all(word in label for word in match.split("+")):
             cells.append(cell)
     return cells
 
@@ -145,7 +145,7 @@ def measure(cell, seed):
     options = {"dtype": cell.dtype, "state": state, "groups": cell.groups, "keys": cell.keys}
     df = make(max(rows, 1000), columns, **options, skewed=cell.method in SLOW, seed=seed)
     build = one_step if cell.surface in SURFACES[:4] else served
-    seconds, wrong = race(build(cell, df), budget=0.5)
+    seconds, wrong = race(build(cell, df), budget=0.3)
     ours = seconds.pop(US)
     peer = min(seconds, key=lambda name: (name in wrong, seconds[name]), default=None)
     return ours, peer, seconds.get(peer), peer in wrong
