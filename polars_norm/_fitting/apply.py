@@ -12,7 +12,7 @@ from polars_norm._fitting import keys
 from polars_norm._fitting.model import Link, Model, run
 from polars_norm._methods import Affine
 from polars_norm._numerics import np
-from polars_norm._numerics.block import in_pieces
+from polars_norm._numerics.block import CHUNK, in_pieces
 from polars_norm._numerics.number import Number, as_result, number, result_dtype
 from polars_norm._numerics.ops import Value, alarm, keep
 from polars_norm._scopes.columns import Frame, Schema, col, schema_of, unused_prefix, with_series
@@ -82,7 +82,8 @@ def compute(
     `table` is the task's inputs, if they have been read already.
     """
     # Polars is quicker at light arithmetic on long columns, and NumPy at logarithms and searches.
-    if frame.height > SHORT and all(step.method.scalar for step in model.steps):
+    long = frame.height > SHORT and frame.height * len(task.inputs) > CHUNK
+    if long and all(step.method.scalar for step in model.steps):
         name = unused_prefix([*schema, *task.outputs])
         data = frame if group is None else frame.hstack([group.alias(name)])
         plan = expressions(model, task, schema, None if group is None else pl.col(name), {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -112,7 +113,11 @@ def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Recor
             if 0 < column.null_count() < table.rows:  # dropping nulls is quicker than masking
                 dense = column.alias("x").drop_nulls().alias(column.name).to_frame()
                 return measure(Table(dense, {column.name: column.dtype}), method, None)
-            if method.streams and (stats := _uncast(method, column)):
+            if (
+                method.streams
+                and not column.has_nulls()
+                and (stats := _shortcut(method, column.alias("x")))
+            ):
                 return stats
         values = table.block(batch)
         shared = None if weights is None else np.broadcast_to(weights, values.shape)
@@ -127,9 +132,14 @@ def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Recor
     return stack(table.map(work))
 
 
-def _uncast(method: Estimator, column: pl.Series) -> Record | None:
-    """Return the quick statistics if they are exact, without a Float64 copy of the column."""
-    if column.dtype == pl.Float64 or column.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
+def _shortcut(method: Estimator, column: pl.Series) -> Record | None:
+    """Return the statistics of a long column that is constant, or sound in its own dtype."""
+    if column.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
+        return None
+    if column[0] == column[-1] and math.isfinite(column[0]) and column.nan_max() == column.min():
+        single = measure(Table(column[:1].to_frame(), {column.name: column.dtype}), method, None)
+        return single | {"n": single["n"] * column.len()}
+    if column.dtype == pl.Float64:
         return None
     stats = passes.quick(method, BlockSample(column.to_numpy()[None]))
     return stats | passes.TRUSTED if trusted(stats, is_wide(column.dtype)).all() else None
