@@ -84,7 +84,9 @@ def _careful(plan: Plan, doubts: pl.LazyFrame | None) -> tuple[pl.DataFrame, Rec
         careful = doubts.select(plan.keys).join(
             careful, on=plan.keys, how="left", nulls_equal=True, maintain_order="left"
         )
-    wide = careful.collect(engine="streaming")
+    # Sharing the data between the two passes would mean holding it.
+    unshared = pl.QueryOptFlags(comm_subplan_elim=False)
+    wide = careful.collect(engine="streaming", optimizations=unshared)
     stats = _arrays(plan, wide, fields)
     stats["n"] = np.nan_to_num(stats["n"])
     return wide, conclude(stats, flags(list(plan.chosen.values()), is_float64))

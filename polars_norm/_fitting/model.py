@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -134,18 +135,18 @@ class Model:
 
 def run(links: Sequence[Link], x: Number, group: Value, inverse: bool) -> Value:
     """Apply a chain to a block or an expression. `group` numbers each row's group, or is None."""
-    for i, link in enumerate(reversed(links) if inverse else links):
-        x = Number(
-            let(_stepper(link, inverse), x.value, group) if i else _step(link, x, group, inverse)
-        )
-    return x.value
+    links = links[::-1] if inverse else links
+    y = _step(links[0], inverse, x, group)
+    for link in links[1:]:
+        y = let(partial(_later_step, link, inverse), y, group)
+    return y
 
 
-def _stepper(link: Link, inverse: bool) -> Callable[[Value, Value], Value]:
-    return lambda value, group: _step(link, Number(value), group, inverse)
+def _later_step(link: Link, inverse: bool, value: Value, group: Value) -> Value:
+    return _step(link, inverse, Number(value), group)
 
 
-def _step(link: Link, x: Number, group: Value, inverse: bool) -> Value:
+def _step(link: Link, inverse: bool, x: Number, group: Value) -> Value:
     method, columns, p, active = link
     if active is False:
         return x.value

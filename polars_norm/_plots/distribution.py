@@ -108,8 +108,9 @@ def _counts(stages: Stages, bins: dict[str, Bins], apart: bool) -> dict[str, Any
         place = ((pl.col(cell) - start) / step).clip(0, number - 1).cast(pl.Int64, strict=False)
         return (place + group * number).alias("slot")
 
+    # One at a time: collected together, they would hold the data that they share.
     plans = [stages.values.group_by(slot(cell)).len().drop_nulls() for cell in bins]
-    tallies = zip(bins.items(), pl.collect_all(plans), strict=True)
+    tallies = zip(bins.items(), map(pl.LazyFrame.collect, plans), strict=True)
     return {
         cell: np.bincount(t["slot"].to_numpy(), t["len"].to_numpy(), groups * b.number).reshape(
             groups, -1

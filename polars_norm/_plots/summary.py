@@ -59,8 +59,8 @@ class Stages:
 
     def summarize(self, ask: Callable[[pl.Expr], Record]) -> dict[str, dict[str, Any]]:
         """Return aggregates of each column and stage."""
-        structs = (pl.struct(**ask(pl.col(cell))).alias(cell) for cell in self.cells)
-        return self.values.select(structs).collect().row(0, named=True)
+        found = (self.values.select(**ask(pl.col(cell))).collect() for cell in self.cells)
+        return {cell: row.row(0, named=True) for cell, row in zip(self.cells, found, strict=True)}
 
 
 def chosen(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> list[str]:

@@ -108,17 +108,9 @@ def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Recor
 
     def work(batch: slice) -> Record:
         source = places[batch]
-        if not rectangles and weights is None and table.rows > SHORT and source.size == 1:
-            column = table.series[source[0]]
-            if 0 < column.null_count() < table.rows:  # dropping nulls is quicker than masking
-                dense = column.alias("x").drop_nulls().alias(column.name).to_frame()
-                return measure(Table(dense, {column.name: column.dtype}), method, None)
-            if (
-                method.streams
-                and not column.has_nulls()
-                and (stats := _shortcut(method, column.alias("x")))
-            ):
-                return stats
+        alone = not rectangles and weights is None and table.rows > SHORT and source.size == 1
+        if alone and (stats := _shortcut(method, table.series[source[0]])):
+            return stats
         values = table.block(batch)
         shared = None if weights is None else np.broadcast_to(weights, values.shape)
         block = _Block(values, cache(lambda: table.rest(batch, values)), shared, source)
@@ -133,11 +125,18 @@ def measure(table: Table, method: Estimator, grouping: Grouping | None) -> Recor
 
 
 def _shortcut(method: Estimator, column: pl.Series) -> Record | None:
-    """Return the statistics of a long column that is constant, or sound in its own dtype."""
-    if column.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
+    """Return the statistics of a long column, if there is a cheaper way than masking a copy."""
+    name, column = column.name, column.alias("x")
+
+    def of(part: pl.Series) -> Record:
+        return measure(Table(part.alias(name).to_frame(), {name: part.dtype}), method, None)
+
+    if column.has_nulls():
+        return of(column.drop_nulls()) if column.count() else None
+    if not method.streams or column.dtype in (pl.Decimal, pl.Int128, pl.UInt128):
         return None
     if column[0] == column[-1] and math.isfinite(column[0]) and column.nan_max() == column.min():
-        single = measure(Table(column[:1].to_frame(), {column.name: column.dtype}), method, None)
+        single = of(column[:1])  # a constant
         return single | {"n": single["n"] * column.len()}
     if column.dtype == pl.Float64:
         return None
@@ -165,10 +164,8 @@ def _measure(method: Estimator, block: _Block, table: Table, facts: Record) -> R
 
 
 def _careful(method: Estimator, block: _Block, table: Table, facts: Record) -> Record:
-    wide, first = (
-        _fact(facts["wide"], block),
-        BlockSample(block.values, block.weights, usable=block.usable),
-    )
+    wide = _fact(facts["wide"], block)
+    first = BlockSample(block.values, block.weights, usable=block.usable)
     frame = condition(passes.bounds(method, first), wide, method.averages)
     rest = block.rest() if np.any(wide & (frame["anchor"] != 0)) else 0.0
     values = conditioned(Number(block.values, rest), {k: uniform(x) for k, x in frame.items()})

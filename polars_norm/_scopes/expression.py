@@ -48,7 +48,7 @@ def transform(
         data, sample = number(x, dtype), AnchoredSample(x, dtype)
         p = derive(_anchored(method, sample))
         p["lift"] = (1e-200 / sample.size).clip(1.0) if dtype == pl.Float64 else 1.0
-        if is_zero(p["origin"]):
+        if is_zero(p["origin"]):  # nothing is subtracted
             y = forward(Number(data.value), p)
         else:
             p |= {"origin": 0.0, "center": minus(p["center"], sample.low.rest)}
@@ -128,10 +128,8 @@ def _staged(
     def run(x: pl.Expr, weights: Value) -> Value:
         data = number(x, dtype)
         usable = passes.usable(data.value, weights)
-        finite, weights = (
-            keep(usable, data.value),
-            None if weights is None else keep(usable, weights),
-        )
+        finite = keep(usable, data.value)
+        weights = None if weights is None else keep(usable, weights)
         bounds = passes.bounds(method, ExprSample(finite, weights))
         stats: Record = {}
 
