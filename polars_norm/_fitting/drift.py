@@ -115,9 +115,8 @@ class Drift:
         if links:  # values that the method would refuse are left out
             inside = links[0].method.accepts(x.value)
             x = Number(run(links, Number(keep(inside, x.value), x.rest), group, False))
-        weights = None
-        if step.method.weights in self.schema:
-            weights = passes.weights_of(col(step.method.weights), step.method.weights)
+        weighted = step.method.weights in self.schema  # new data may come without its weights
+        weights = passes.named_weights(step.method.weights if weighted else None)
         usable = passes.usable(x.value, weights)
         distance = keep(usable, x.above(fitted("anchor")))
         values = {"y": (distance - fitted("center")) / fitted("unit"), "n": fitted("n")}
@@ -174,7 +173,7 @@ class Drift:
 
 
 def _baseline(step: Step) -> Record:
-    baseline = {"anchor": step.fit["anchor"]} | step.method.baseline(step.fit)
+    baseline = step.baseline()
     # Parameters that were typed by hand are those of the population.
     n = np.nan_to_num(step.fit["n"], nan=np.inf)
     return baseline | {"n": n, "unit": np.where(baseline["spread"] > 0, baseline["spread"], 1.0)}

@@ -38,6 +38,10 @@ class Step:
         """Return a field as it is stored: without parameters, `n` is 0 and all else is NaN."""
         return np.where(self.known, self.fit.get(name, np.nan), 0.0 if name == "n" else np.nan)
 
+    def baseline(self) -> Record:
+        """Return the method's baseline, with the anchor that its locations are relative to."""
+        return {"anchor": self.fit["anchor"]} | self.method.baseline(self.fit)
+
     @cached
     def constants(self) -> Record:
         with np.errstate(all="ignore"):

@@ -54,8 +54,7 @@ def _in_plan(
 ) -> pl.LazyFrame:
     if passes.has_quick(method):
         return Plan(data, chosen, by, method, unused_prefix([*schema, *outputs])).transform(outputs)
-    name = method.weights
-    weights = None if name is None else passes.weights_of(col(name), name)
+    weights = passes.named_weights(method.weights)
     results = (expression.transform(method, col(n), t, n, weights) for n, t in chosen.items())
     return data.with_columns(map(pl.Expr.alias, _over(results, by), outputs))
 

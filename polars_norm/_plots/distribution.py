@@ -134,7 +134,7 @@ def _marks(stages: Stages, i: int) -> tuple[Any, Any]:
 
 
 def _landmarks(step: Step, row: int) -> tuple[Any, Any]:
-    baseline = {"anchor": step.fit["anchor"]} | step.method.baseline(step.fit)
+    baseline = step.baseline()
     if baseline.get("after"):  # the centre is known after the transform, so go back from there
         with np.errstate(all="ignore"):
             marks = [step.method.inverse(np.zeros(step.known.shape), step.constants)]

@@ -7,6 +7,7 @@ import polars as pl
 from polars_norm._methods import Estimator
 from polars_norm._numerics.ops import Record, Value, is_finite, refuse
 from polars_norm._numerics.sample import WholeSample
+from polars_norm._scopes.columns import col
 
 TRUSTED: Record = {"anchor": 0.0, "noise": False}
 """What trusted quick statistics imply."""
@@ -33,6 +34,10 @@ def careful(method: Estimator, x: WholeSample) -> Record:
 def usable(x: Value, weights: Value) -> Value:
     """Mark the values that count. A weight of 0 is a row repeated no times."""
     return is_finite(x) if weights is None else is_finite(x) & is_finite(weights) & (weights > 0)
+
+
+def named_weights(name: str | None) -> pl.Expr | None:
+    return None if name is None else weights_of(col(name), name)
 
 
 def weights_of(column: pl.Expr, name: str) -> pl.Expr:

@@ -62,9 +62,7 @@ class Plan:
         empty the joins end without reading the data.
         """
         method, sources = self.method, list(self.chosen.items())
-        weights = None
-        if method.weights is not None:
-            weights = passes.weights_of(col(method.weights), method.weights)
+        weights = passes.named_weights(method.weights)
 
         def masked(
             rows: pl.LazyFrame, values: Callable[[int, Number], pl.Expr], gated: bool

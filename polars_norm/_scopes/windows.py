@@ -97,10 +97,8 @@ class Window(ABC):
         for dtype in set(chosen.values()):
             names = [name for name in chosen if chosen[name] == dtype]
             row = np.tile(np.arange(rows), len(names))
-            x, which = (
-                pl.concat([frame[name] for name in names]),
-                np.arange(len(names)).repeat(rows),
-            )
+            which = np.arange(len(names)).repeat(rows)
+            x = pl.concat([frame[name] for name in names])
             long = numbered_names([x, *(frame[n][row] for n in order + keys), pl.Series(which)])
             value, *others = map(pl.col, long.columns)
             y = long.select(
