@@ -6,7 +6,6 @@
 
 import polars as pl
 
-from polars_norm._fitting.fitted import Fitted
 from polars_norm._methods import (
     BoxCox,
     MaxAbs,
@@ -21,6 +20,7 @@ from polars_norm._methods import (
 from polars_norm._namespaces.column import ExprNorm, SeriesNorm
 from polars_norm._namespaces.frame import FrameNorm
 from polars_norm._namespaces.functions import merge, norm, unscale_coefficients
+from polars_norm._parameters.fitted import Fitted
 
 pl.api.register_dataframe_namespace("norm")(FrameNorm)
 pl.api.register_lazyframe_namespace("norm")(FrameNorm)

@@ -14,13 +14,13 @@ from uuid import uuid4
 
 import polars as pl
 
-from polars_norm._fitting.fit import check_methods
-from polars_norm._fitting.fitted import Fitted, Pairs, Params, Unseen
-from polars_norm._fitting.merge import check_mergeable
+from polars_norm._engines.columns import By
+from polars_norm._extras import extra
 from polars_norm._methods import Method
 from polars_norm._namespaces.functions import merge, norm
-from polars_norm._numerics.extras import extra
-from polars_norm._scopes.columns import By
+from polars_norm._parameters.fit import check_methods
+from polars_norm._parameters.fitted import Fitted, Pairs, Params, Unseen
+from polars_norm._parameters.merge import check_mergeable
 
 distributed = extra("distributed", "dask")
 

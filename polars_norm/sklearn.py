@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import polars as pl
 
-from polars_norm._fitting import format, merge
-from polars_norm._fitting.fit import check_methods, fit
-from polars_norm._fitting.fitted import Fitted, Unseen, model_of
-from polars_norm._fitting.model import Model, Step
+from polars_norm._engines.columns import By, frame_of
+from polars_norm._extras import extra
 from polars_norm._methods import MaxAbs, Method, MinMax, Robust, ZScore
-from polars_norm._numerics.extras import extra
-from polars_norm._scopes.columns import By, frame_of
+from polars_norm._parameters import format, merge, streaming
+from polars_norm._parameters.fit import check_methods
+from polars_norm._parameters.fitted import Fitted, Unseen, model_of
+from polars_norm._parameters.model import Model, Step
 
 if not TYPE_CHECKING:
     extra("sklearn", "sklearn")
@@ -73,15 +73,15 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the methods, and forget any earlier fit."""
-        return self._keep(fit(self._frame(X, reset=True), self._methods(), self.by))
+        return self._keep(streaming.fit(self._frame(X, reset=True), self._methods(), self.by))
 
     @available_if(_mergeable)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Fold more rows into the fit. Only `ZScore`, `MinMax` and `MaxAbs` have this."""
         if hasattr(self, "params_"):
-            return self._keep(merge.update(self._frame(X, reset=False), model_of(self._fitted)))
-        model = fit(self._frame(X, reset=True), self._methods(), self.by)
-        merge.methods_by_column(model)
+            return self._keep(streaming.update(self._frame(X, reset=False), model_of(self._fitted)))
+        model = streaming.fit(self._frame(X, reset=True), self._methods(), self.by)
+        merge.columns_by_method(model)
         return self._keep(model)
 
     def transform(self, X: Any) -> Any:
@@ -208,7 +208,8 @@ def to_params(scaler: Any, columns: Sequence[str] | None = None) -> pl.DataFrame
 
 
 def _standard(s: Any) -> tuple[Method, dict[str, Any]]:
-    stats = {"mean": s.mean_, "spread": None if s.var_ is None else np.sqrt(s.var_)}
+    stats = {"mean": s.mean_, "std": None if s.var_ is None else np.sqrt(s.var_)}
+    stats["spread"] = stats["std"]
     if s.var_ is None:
         stats["n"] = np.nan  # without the variance there is nothing to merge
     parameters = {"center": s.mean_ if s.with_mean else None, "scale": s.scale_}
@@ -225,7 +226,7 @@ def _robust(s: Any) -> tuple[Method, dict[str, Any]]:
     low, high = s.quantile_range
     method = Robust(quantile_range=(low / 100, high / 100), unit_variance=s.unit_variance)
     # The scale that a spread of 1 gives, to get the spread back.
-    unit = method.parameters({"anchor": 0.0, "median": 0.0, "spread": 1.0, "noise": False})["scale"]
+    unit = 1 / method._normal_spread if s.unit_variance else 1.0
     spread = np.nan if s.scale_ is None else s.scale_ / unit
     stats = {
         "median": s.center_,

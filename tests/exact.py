@@ -42,6 +42,8 @@ def formula(method, xs, float64):
         centre, spread = min(xs), max(xs) - min(xs)
         low, high = map(Fraction, method.feature_range)
         width = high - low
+    elif method.name == "midrange":
+        centre, spread = (min(xs) + max(xs)) / 2, (max(xs) - min(xs)) / 2
     elif method.name == "maxabs":
         centre, spread, float64 = 0, max(map(abs, xs)), False
     else:
@@ -51,7 +53,7 @@ def formula(method, xs, float64):
             spread = quantile([abs(x - centre) for x in xs], 0.5)
     divisor = spread + Fraction(method.options.get("epsilon", 0)) or 1
     if float64 and is_noise(xs):
-        divisor = max(1, abs(centre))
+        divisor = max(1, abs(centre) / 2**20)
     if not method.options.get("with_std", True):
         divisor = 1
     return lambda x: low + width * (x - centre) / divisor

@@ -1,6 +1,8 @@
 """The list of methods that the laws run over, and data to run them on."""
 
+import re
 from decimal import Decimal
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -8,6 +10,7 @@ import pytest
 from hypothesis import strategies as st
 
 import polars_norm as pn
+from polars_norm._engines import one_step
 
 
 class Entry(NamedTuple):
@@ -17,6 +20,20 @@ class Entry(NamedTuple):
     tolerance: float = 1e-9
 
 
+def from_the_manual():
+    """Run the example of a new method, and give it the wrappers that the manual asks for."""
+    page = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
+    scope = {"__name__": "__main__"}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
+    method = scope["MidRange"]
+    pn.FrameNorm.midrange = lambda self, *columns, by=None, suffix="": one_step.transform(
+        self._frame, method(*columns), by, suffix
+    )
+    pn.ExprNorm.midrange = pn.SeriesNorm.midrange = lambda self: self._transform(method())
+    return method
+
+
+MidRange = from_the_manual()
 ENTRIES = [
     Entry(pn.ZScore(), "exact standard shift scale inverse merge"),
     Entry(pn.ZScore(ddof=1, epsilon=1e-8), "exact inverse merge"),
@@ -24,6 +41,7 @@ ENTRIES = [
     Entry(pn.MinMax(), "exact range shift scale inverse merge"),
     Entry(pn.MinMax(feature_range=(-0.1, 0.3)), "exact range shift scale inverse merge"),
     Entry(pn.MaxAbs(), "exact scale inverse merge"),
+    Entry(MidRange(), "exact shift scale inverse merge"),
     Entry(pn.Robust(), "exact shift inverse"),
     Entry(pn.Robust(spread="mad"), "exact shift inverse"),
     Entry(pn.Winsorize(quantile_range=(0.1, 0.8)), ""),

@@ -42,6 +42,7 @@ def members(prefix, cls):
     owners = [base for base in cls.__mro__ if base.__module__.startswith("polars_norm")]
     names = dict.fromkeys(name for base in owners for name in vars(base) if name[0] != "_")
     names = [name for name in names if not name.startswith("set_") or name == "set_params"]
+    names = [name for name in names if inspect.getdoc(getattr(cls, name))]  # tests add their own
     return [entry(f"{prefix}.{name}", getattr(cls, name)) for name in names]
 
 

@@ -39,7 +39,7 @@ def _agg(df, method, by):
 
 def _series(df, method, by):
     def one(part):
-        weights = {"weights": part[method.weights]} if method.weights else {}
+        weights = {"weights": part[method._weights]} if method._weights else {}
         return part.with_columns(call(part["x"], method, **weights))
 
     if not by or df.is_empty():

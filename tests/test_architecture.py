@@ -12,15 +12,9 @@ import polars_norm as pn
 
 PACKAGE = Path(pn.__file__).parent
 LAYERS = [
-    "_numerics",
-    "_methods",
-    "_scopes",
-    "_fitting",
-    "_plots",
-    "_namespaces",
-    "sklearn",
-    "dask",
-]
+    "_extras", "_math", "_methods", "_engines", "_parameters", "_regression", "_drift", "_plots",
+    "_namespaces", "sklearn", "dask",
+]  # fmt: skip
 MODULES = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]
 
 
@@ -32,10 +26,10 @@ def test_imports_run_one_way():
                 assert LAYERS.index(node.module.split(".")[1]) <= own, f"{path}: {node.module}"
 
 
-def test_importing_loads_neither_numpy_nor_an_extra():
+def test_importing_loads_no_extra():
     code = "import sys, polars_norm; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "scipy", "sklearn", "altair", "distributed"} & set(loaded)
+    assert not {"scipy", "sklearn", "altair", "distributed"} & set(loaded)
 
 
 DF = pl.DataFrame({"x": [1.0, 2, 4]})

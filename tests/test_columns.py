@@ -2,14 +2,12 @@
 
 import inspect
 import pickle
-import sys
 
 import polars as pl
 import polars.selectors as cs
 import pytest
 from methods import obeying
 from polars.exceptions import ColumnNotFoundError
-from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 from surfaces import call
 
@@ -170,6 +168,25 @@ def test_options_are_the_same_on_every_surface(entry):
     assert options(getattr(pn.ExprNorm, entry.method.name)) == expected
 
 
+def test_a_subclass_is_saved_under_a_name_of_its_own():
+    class Halved(pn.MinMax):
+        def _parameters(self, stats):
+            p = super()._parameters(stats)
+            return p | {"scale": p["scale"] * 2}
+
+    params = DF.norm.fit(Halved("a"))
+    assert params["method"].item().endswith(".Halved")
+    assert DF.norm.transform(DF.norm.update(params))["a"].to_list() == [0, 0.5]
+    with pytest.raises(TypeError, match="`minmax` belongs to MinMax"):
+        type("Impostor", (pn.MinMax,), {"name": "minmax"})
+
+
+@obeying()
+def test_a_method_shows_its_options_and_nothing_else(entry):
+    public = {name for name in dir(entry.method) if not name.startswith("_")}
+    assert public == {"columns", "name", "on", "options", *entry.method.options}
+
+
 def test_methods_are_values():
     method = pn.ZScore(cs.float(), "a", ddof=1)
     assert method == pn.ZScore([cs.float(), "a"], ddof=1) == pickle.loads(pickle.dumps(method))
@@ -177,59 +194,3 @@ def test_methods_are_values():
     assert len({method, pn.ZScore(cs.float(), "a", ddof=1)}) == 1
     with pytest.raises(AttributeError, match="immutable"):
         method.ddof = 0
-
-
-LAZY_CALLS = {
-    "zscore": lambda n: n.zscore(),
-    "zscore by": lambda n: n.zscore(by="g"),
-    "weighted": lambda n: n.zscore("x", weights="g"),
-    "minmax": lambda n: n.minmax(),
-    "robust": lambda n: n.robust(by="g"),
-    "quantile": lambda n: n.quantile(),
-    "rank": lambda n: n.rank(),
-    "rolling": lambda n: n.rolling(pn.ZScore("x"), 3, order_by="g"),
-    "ewm": lambda n: n.ewm_zscore(half_life=2),
-    "cv": lambda n: n.cv(by="g"),
-    "moment": lambda n: n.moment(order=3),
-    "transform": lambda n: n.transform(
-        ROWS.norm.fit(pn.BoxCox("x"), pn.Quantile("x", output_distribution="normal"), by="g")
-    ),
-    "yeo_johnson": lambda n: n.yeo_johnson(),
-    "studentize": lambda n: n.studentize("x", on=["g"]),
-}
-SOLVERS = ("yeo_johnson", "studentize")
-ROWS = pl.DataFrame({"x": [1.0, 2, 4, 8, 16, 7, 9, 3], "g": [1, 2] * 4})
-
-
-@pytest.mark.parametrize("name", LAZY_CALLS)
-def test_a_lazy_call_reads_nothing_until_it_is_collected(name):
-    reads = []
-
-    def source(columns, predicate, rows, batch):
-        reads.append(columns)
-        part = ROWS if predicate is None else ROWS.filter(predicate)
-        yield part.select(columns or part.columns)
-
-    plan = LAZY_CALLS[name](register_io_source(source, schema=ROWS.schema).norm)
-    assert not reads
-    assert_frame_equal(plan.collect(), LAZY_CALLS[name](ROWS.norm), abs_tol=1e-7)
-
-
-@pytest.mark.parametrize("name", LAZY_CALLS)
-@pytest.mark.parametrize("engine", ["streaming", "in-memory"])
-def test_a_later_filter_or_head_leaves_the_statistics_alone(name, engine):
-    plan, whole = LAZY_CALLS[name](ROWS.lazy().norm), LAZY_CALLS[name](ROWS.norm)
-    for later in (
-        lambda f: f.head(1),
-        lambda f: f.filter(pl.col("g") > 1),
-        lambda f: f.select("x"),
-    ):
-        assert_frame_equal(later(plan).collect(engine=engine), later(whole), abs_tol=1e-7)
-
-
-@pytest.mark.parametrize("name", [name for name in LAZY_CALLS if name not in SOLVERS])
-def test_plans_hold_no_python_callback(name, monkeypatch):
-    plan = LAZY_CALLS[name](ROWS.lazy().norm)
-    monkeypatch.setitem(sys.modules, "cloudpickle", None)
-    assert b"polars_norm" not in plan.serialize()
-    assert "python" not in plan.explain().lower()

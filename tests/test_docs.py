@@ -13,7 +13,7 @@ import reference
 from nbclient import NotebookClient
 
 import polars_norm as pn
-from polars_norm._fitting.schema import FIELDS
+from polars_norm._parameters.schema import FIELDS
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

@@ -72,8 +72,8 @@ def test_choosing_among_the_fitted_columns(kind):
         frame.drop("b").norm.transform(params)
     with pytest.raises(ValueError, match="`g` was not fitted"):
         frame.norm.transform(params, columns="g")
-    with pytest.raises(TypeError, match="`a` is String"):
-        frame.cast({"a": pl.String}).norm.transform(params)
+    with pytest.raises((TypeError, *ERRORS), match=r"`a` is String.*null_values"):
+        collect(frame.cast({"a": pl.String}).norm.transform(params))
     assert collect(frame.select("g").norm.transform(params, strict=False)).equals(DATA.select("g"))
 
 
@@ -185,7 +185,7 @@ def test_a_key_that_the_data_cannot_hold_matches_nothing(kind):
 )
 def test_a_lossy_match_is_an_error(kind, one, other):
     for pair in ((one, other), (other, one)):
-        with pytest.raises(TypeError, match=r"`g`.*cannot be matched exactly"):
+        with pytest.raises((TypeError, *ERRORS), match=r"`g`.*cannot be matched exactly"):
             keyed(*pair, kind, unseen="null")
 
 

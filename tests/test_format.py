@@ -150,7 +150,7 @@ def test_text_that_csv_changed_is_refused():
         (PARAMS.drop("g"), "key `g` is missing"),
         (PARAMS.with_columns(method=pl.lit("magic")), "unknown method `magic`"),
         (PARAMS.with_columns(options=pl.lit("{")), "options of `zscore`"),
-        (PARAMS.with_columns(version=2).drop("offset"), "version 2.*upgrade"),
+        (PARAMS.with_columns(version=3).drop("offset"), "version 3.*upgrade"),
         (DATA.norm.fit(pn.Quantile()).drop("knots"), "`knots`"),
         (DATA.norm.fit(pn.Quantile()).with_columns(pl.col("knots").list.reverse()), "ascending"),
         (pl.DataFrame({"column": ["x"], "center": [1]}), "`scale` is missing"),

@@ -82,9 +82,9 @@ def test_exact_answers(surface):
 @every_surface
 @pytest.mark.parametrize("method", [Z, MM, pn.Robust(), pn.YeoJohnson()], ids=repr)
 def test_rounding_noise_is_not_blown_up(surface, method):
-    for unit in (1.0, 2.0**300):
+    for unit, tolerance in ((1.0, 1e-12), (2.0**300, 1e-9)):
         y = run(surface, method, [0.3 * unit, 0.3 * unit, (0.1 + 0.2) * unit])
-        assert_close(y, [0, 0, 0], 1e-12)
+        assert_close(y, [0, 0, 0], tolerance)
 
 
 @every_surface

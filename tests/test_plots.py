@@ -49,7 +49,7 @@ def test_every_method_marks_its_centre_or_range(entry):
     data = pl.DataFrame({"x": RNG.gamma(3, size=400)})
     chart = data.norm.plot(data.norm.fit(entry.method))
     marks = [row["x"] for row in rows(chart) if "y" not in row]
-    count = 2 if entry.method.name in ("minmax", "maxabs", "winsorize") else 1
+    count = 2 if entry.method.name in ("minmax", "maxabs", "midrange", "winsorize") else 1
     before, after = marks[:count], marks[-count:]
     expected = pl.DataFrame({"x": before}).norm.transform(data.norm.fit(entry.method))["x"]
     assert after == pytest.approx(expected.to_list(), abs=1e-3)

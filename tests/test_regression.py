@@ -133,7 +133,7 @@ def test_collinear_predictors_are_named():
     with pytest.raises(ValueError, match="`k` is constant"):
         data.norm.studentize("y", on=["a", "k"], by="g")
     plan = data.lazy().norm.studentize("y", on=["a", "c"])
-    with pytest.raises((ValueError, pl.exceptions.ComputeError), match="collinear"):
+    with pytest.raises(pl.exceptions.InvalidOperationError, match="collinear"):
         plan.collect()
 
 

@@ -1,15 +1,10 @@
 """What each method computes. Nothing here knows of frames, groups or windows."""
 
 from polars_norm._methods.affine import Affine, Given, MaxAbs, MinMax, Robust, ZScore
-from polars_norm._methods.base import Columns, Estimator, Method
+from polars_norm._methods.base import METHODS, Columns, Estimator, Method
 from polars_norm._methods.power import BoxCox, YeoJohnson
 from polars_norm._methods.quantile import Quantile
 from polars_norm._methods.winsorize import Winsorize
-
-METHODS: dict[str, type[Method]] = {
-    method.name: method
-    for method in (ZScore, MinMax, Robust, MaxAbs, Winsorize, YeoJohnson, BoxCox, Quantile, Given)
-}
 
 __all__ = [
     "METHODS",

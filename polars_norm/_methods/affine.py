@@ -1,127 +1,92 @@
-"""Methods of the form `offset + ((x - origin) - center) / scale`."""
+"""Methods of the form `offset + (x - center) / scale`."""
 
 from __future__ import annotations
 
-from functools import partial
+import math
+from statistics import NormalDist
 from typing import Literal
 
-import polars as pl
-
-from polars_norm._methods import options
-from polars_norm._methods.base import Columns, Method
-from polars_norm._numerics import normal, np
-from polars_norm._numerics.block import pool
-from polars_norm._numerics.number import EXACT_INTEGERS, Number
-from polars_norm._numerics.ops import (
-    Record,
-    Value,
+from polars_norm._math.exact import EXACT_INTEGERS, Exact
+from polars_norm._math.operands import (
+    V,
     between,
-    branch,
     clip,
-    in_every_group,
-    indicator,
-    let,
+    constant,
+    fill,
     minus,
     plus,
+    refuse,
+    somewhere,
     sqrt,
-    times,
     where,
     zero_to_one,
 )
-from polars_norm._numerics.sample import Sample, WholeSample
+from polars_norm._methods import options
+from polars_norm._methods.base import Columns, Method, Parameters
+from polars_norm._methods.statistics import Statistics
 
-_TINY = 1e-290
-_ROUNDING = 2.0**-49
+_SLACK = 2.0**-48
+"""A min-max result this close to b, as a share of the range, is b."""
+_FRACTIONS = (
+    "with `ddof={}`, weights that are not whole must total at least {}, since they count as "
+    "repeated rows; pass `ddof=0`, or scale the weights up to counts"
+)
 
 
 class Affine(Method):
-    """A shift and a division. A subclass supplies only the statistics and the parameters."""
+    """A shift and a division. A subclass gives its `_statistics`, and a `line` as `_parameters`."""
 
-    needs = ("origin", "center", "scale", "offset")
-    clip = False
-    ends: tuple[tuple[float, float], ...] = ()
-    """Pairs of a quotient that the extremes of the data give, and the exact result for it."""
+    _stored = ("origin", "center", "scale", "offset")
+    _has_ends = False
+    """Whether the data reaches exactly one spread from the centre, and must be mapped exactly."""
 
-    def constants(self, fit: Record) -> Record:
-        p = super().constants(fit)
-        center, scale = p["center"], p["scale"]
-        p["plain"] = (p["origin"] == 0) & (abs(center) < EXACT_INTEGERS) & (scale > _TINY)
-        # Polars divides by a scalar through its reciprocal. That overflows for a tiny one, unless
-        # both sides are lifted, and it can make 49 / 49 miss 1.
-        p["lift"] = 1.0 + indicator(scale <= _TINY) * 2.0**200
-        if self.ends:
-            (quotient, end), reach = self.ends[0], self.reach(fit)
-            p["divides"] = (
-                p["plain"] & (reach / scale == quotient) & (p["offset"] + quotient == end)
-            )
-            p["hits"] = in_every_group(p["divides"] & (reach * (1 / scale) == quotient))
-        return p
+    def _prepared(self, p: Parameters[V]) -> Parameters[V]:
+        far = abs(p["center"]) >= EXACT_INTEGERS
+        if not somewhere(far):
+            return p
+        far &= p["origin"] == 0  # only an origin has the last digits of integers counted
+        origin, center = where(far, p["center"], p["origin"]), where(far, 0.0, p["center"])
+        return p | {"origin": origin, "center": center}
 
-    def reach(self, stats: Record) -> Value:
-        """Return the distance from the centre to the extreme that `ends` speaks of."""
-        raise NotImplementedError
+    def _forward(self, x: Exact[V], p: Parameters[V]) -> V:
+        center = Exact(p["origin"], p["center"])
+        return plus(x.scaled(center, p["scale"], self._has_ends), p["offset"])
 
-    def forward(self, x: Number, p: Record) -> Value:
-        quotient = branch(
-            p["plain"],
-            lambda: minus(x.value, p["center"]) / p["scale"],
-            lambda: _exact_quotient(x, p),
-        )
-        if not self.ends:
-            return plus(quotient, p["offset"])
-        # Aggregates must not be computed twice, but otherwise `let` costs more than it saves.
-        pin = partial(let, self._pinned) if p.get("aggregates") else self._pinned
-        exact = p["hits" if isinstance(quotient, pl.Expr) else "divides"]
-        return branch(
-            exact, lambda: plus(quotient, p["offset"]), lambda: pin(quotient, p["offset"])
-        )
-
-    def suits_float32(self, p: Record, inverse: bool) -> bool:
-        """Whether Float32 arithmetic with these numbers stays within Float32's accuracy rule."""
-        center, scale = p["center"], p["scale"]
-        if not (p["plain"] is True and 1e-30 < scale < 1e30 and abs(p["offset"]) <= 1):
-            return False
-        narrow = np.float32(scale)
-        hits = (
-            inverse
-            or not self.ends
-            or (p["hits"] and self.ends[0] == (1, 1) and narrow * (1 / narrow) == 1)
-        )
-        return bool(hits and (abs(center) <= 4 * scale or center == float(np.float32(center))))
-
-    def inverse(self, y: Value, p: Record) -> Value:
+    def _inverse(self, y: V, p: Parameters[V]) -> V:
         return plus(plus(minus(y, p["offset"]) * p["scale"], p["center"]), p["origin"])
 
-    def _pinned(self, quotient: Value, offset: Value) -> Value:
-        y = plus(quotient, offset)
-        for near, end in self.ends:
-            slack = abs(near) * _ROUNDING
-            y = where(between(quotient, near - slack, near + slack), end, y)
-        return y
+
+def line(stats: Statistics[V], center: Exact[V] | None, spread: V) -> Parameters[V]:
+    """Return the parameters that subtract `center`, if any, and divide by a spread of the data.
+
+    The rules for zero spread and rounding noise apply.
+    """
+    p = proportion(spread)
+    if stats.noise is not None:
+        share = 0.0 if center is None else 2.0**-20
+        p["scale"] = fill(clip(stats.noise * share, 1.0), p["scale"])
+    return p if center is None else p | {"origin": center.anchor, "center": center.distance}
 
 
-def _exact_quotient(x: Number, p: Record) -> Value:
-    distance = plus(minus(minus(x.value, p["origin"]), p["center"]), x.rest)
-    return times(distance, p["lift"]) / times(p["scale"], p["lift"])
+def proportion(size: V) -> Parameters[V]:
+    """Return the parameters that divide by a size, which is never rounding noise."""
+    zero = constant(0.0, size)
+    return {"origin": zero, "center": zero, "scale": zero_to_one(size), "offset": zero}
 
 
-def _parameters(stats: Record, center: Value, spread: Value, epsilon: float = 0.0) -> Record:
-    """Apply the rules for zero spread and rounding noise. A centre of None is not subtracted."""
-    origin, center = (0.0, 0.0) if center is None else (stats["anchor"], center)
-    scale = branch(
-        stats["noise"] ^ True,
-        lambda: zero_to_one(plus(spread, epsilon)),
-        lambda: clip(abs(plus(origin, center)), 1.0),
-    )
-    return {"origin": origin, "center": center, "scale": scale, "offset": 0.0}
-
-
-def corrected(stats: Record, ddof: int) -> Value:
+def corrected(stats: Statistics[V], ddof: int) -> V:
     """Return the standard deviation with `ddof`, or 0 where there are too few values."""
     if ddof == 0:
-        return stats["spread"]
-    n = stats["n"]
-    return where(n > ddof, stats["spread"] * sqrt(n / (n - ddof)), 0.0)
+        return stats.std
+    n = stats.n
+    if stats.fractional is not None:
+        n = refuse(stats.fractional & (n < ddof + 1), _FRACTIONS.format(ddof, ddof + 1), [], n)
+    return where(n > ddof, stats.std * sqrt(n / (stats.n - ddof)), 0.0)
+
+
+def is_line(method: Method) -> bool:
+    """Whether the method is a shift and a division, and nothing more."""
+    return isinstance(method, Affine) and not method.options.get("clip")
 
 
 class ZScore(Affine):
@@ -148,11 +113,12 @@ class ZScore(Affine):
     """
 
     name = "zscore"
-    streams = averages = True
+    _statistics = ("mean", "std")
     ddof: int
     with_mean: bool
     with_std: bool
     epsilon: float
+    weights: str | None
 
     def __init__(
         self,
@@ -164,7 +130,7 @@ class ZScore(Affine):
         weights: str | None = None,
     ) -> None:
         super().__init__(
-            columns,
+            *columns,
             ddof=options.whole("ddof", ddof, 0),
             with_mean=options.flag("with_mean", with_mean),
             with_std=options.flag("with_std", with_std),
@@ -172,39 +138,19 @@ class ZScore(Affine):
             weights=options.column("weights", weights),
         )
 
-    def statistics(self, x: Sample) -> Record:
-        return {"n": x.count(), "mean": x.mean(), "spread": x.std()}
-
-    def parameters(self, stats: Record) -> Record:
-        center = stats["mean"] if self.with_mean else None
-        found = _parameters(stats, center, corrected(stats, self.ddof), self.epsilon)
-        return found if self.with_std else found | {"scale": 1.0}
-
-    def baseline(self, fit: Record) -> Record:
-        return {"kind": "moments", "center": fit["mean"], "spread": fit["spread"]}
-
-    def combine(self, parts: Record) -> Record:
-        n, mean, spread = (np.nan_to_num(parts[name]) for name in ("n", "mean", "spread"))
-        size = np.maximum(abs(mean), spread).max(axis=0)
-        unit = np.exp2(np.frexp(size)[1] - 1.0)  # keeps the squares in range
-        mean, variance = pool(n, mean / unit, np.square(spread / unit), axis=0)
-        # A part without extremes is not flat, and then neither is the whole.
-        low = np.where(n > 0, parts["min"], np.inf).min(axis=0)
-        high = np.where(n > 0, parts["max"], -np.inf).max(axis=0)
-        return {"mean": mean[0] * unit, "spread": sqrt(variance[0]) * unit, "min": low, "max": high}
+    def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
+        spread = plus(corrected(stats, self.ddof), self.epsilon)
+        p = line(stats, stats.mean if self.with_mean else None, spread)
+        return p if self.with_std else p | {"scale": constant(1.0, spread)}
 
 
-class _ByExtremes(Affine):
-    streams = True
-
-    def statistics(self, x: Sample) -> Record:
-        return {"n": x.count(), "min": x.min(), "max": x.max()}
-
-    def combine(self, parts: Record) -> Record:
-        return {"min": np.fmin.reduce(parts["min"]), "max": np.fmax.reduce(parts["max"])}
+def is_unitless(method: Method) -> bool:
+    """Whether the method is a z-score that no shift or change of units alters."""
+    plain = type(method) is ZScore and method.with_mean and method.with_std
+    return plain and method.options["ddof"] in (0, 1) and not method.options["epsilon"]
 
 
-class MinMax(_ByExtremes):
+class MinMax(Affine):
     """Map the minimum to `a` and the maximum to `b`: `a + (b - a) * (x - min) / (max - min)`.
 
     Parameters
@@ -226,7 +172,10 @@ class MinMax(_ByExtremes):
     """
 
     name = "minmax"
+    _statistics = ("min", "max")
+    _has_ends = True
     feature_range: tuple[float, float]
+    clip: bool
     epsilon: float
 
     def __init__(
@@ -237,28 +186,40 @@ class MinMax(_ByExtremes):
         epsilon: float = 0.0,
     ) -> None:
         super().__init__(
-            columns,
+            *columns,
             feature_range=options.interval("feature_range", feature_range),
             clip=options.flag("clip", clip),
             epsilon=options.real("epsilon", epsilon, 0),
         )
+
+    def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
         a, b = self.feature_range
-        vars(self)["ends"] = ((b - a, b),)
+        p = line(stats, stats.min, plus(stats.max - stats.min, self.epsilon))
+        scale = p["scale"] if b - a == 1 else p["scale"] / (b - a)
+        return p | {"scale": scale, "offset": constant(a, scale)}
 
-    def reach(self, stats: Record) -> Value:
-        return minus(stats["max"], stats["min"])
+    def _prepared(self, p: Parameters[V]) -> Parameters[V]:
+        """Add a `slack` where a range with more digits than Float64 may have been rounded."""
+        (a, b), p = self.feature_range, super()._prepared(p)
+        long = somewhere((p["origin"] != 0) | (p["scale"] * (b - a) >= EXACT_INTEGERS))
+        return p | {"slack": constant((b - a) * _SLACK, p["scale"])} if long else p
 
-    def parameters(self, stats: Record) -> Record:
+    def _forward(self, x: Exact[V], p: Parameters[V]) -> V:
         a, b = self.feature_range
-        found = _parameters(stats, stats["min"], self.reach(stats), self.epsilon)
-        return found | {"scale": found["scale"] / (b - a), "offset": a}
+        y = super()._forward(x, p)
+        if "slack" in p or not self._is_binary:
+            slack = (b - a) * _SLACK
+            y = where(between(y, b - slack, b + slack), b, y)
+        return clip(y, a, b) if self.clip else y
 
-    def forward(self, x: Number, p: Record) -> Value:
-        y = super().forward(x, p)
-        return clip(y, *self.feature_range) if self.clip else y
+    @property
+    def _is_binary(self) -> bool:
+        """Whether nothing rounds on the way from the maximum to b."""
+        a, b = self.feature_range
+        return math.frexp(b - a)[0] == 0.5 and a + (b - a) == b
 
 
-class MaxAbs(_ByExtremes):
+class MaxAbs(Affine):
     """Divide by the largest magnitude: `x / max(|x|)`. Zeros and signs stay as they are.
 
     Parameters
@@ -273,24 +234,14 @@ class MaxAbs(_ByExtremes):
     """
 
     name = "maxabs"
-    ends = ((1.0, 1.0), (-1.0, -1.0))
+    _statistics = ("min", "max")
+    _has_ends = True
 
     def __init__(self, *columns: Columns) -> None:
-        super().__init__(columns)
+        super().__init__(*columns)
 
-    def reach(self, stats: Record) -> Value:
-        return clip(
-            abs(plus(stats["min"], stats["anchor"])), abs(plus(stats["max"], stats["anchor"]))
-        )
-
-    def parameters(self, stats: Record) -> Record:
-        # A magnitude is never rounding noise, however flat the column is.
-        return _parameters(stats | {"noise": False}, None, self.reach(stats))
-
-    def baseline(self, fit: Record) -> Record:
-        reach = self.reach(fit)
-        ends = {"low": -reach, "high": reach, "beyond": 0.0}
-        return {"kind": "reach", "anchor": 0.0, "center": 0.0, "spread": reach} | ends
+    def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
+        return proportion(clip(abs(stats.min.value), abs(stats.max.value)))
 
 
 class Robust(Affine):
@@ -327,7 +278,7 @@ class Robust(Affine):
         unit_variance: bool = False,
     ) -> None:
         super().__init__(
-            columns,
+            *columns,
             quantile_range=options.levels("quantile_range", quantile_range),
             spread=options.choice("spread", spread, "iqr", "mad"),
             unit_variance=options.flag("unit_variance", unit_variance),
@@ -339,39 +290,23 @@ class Robust(Affine):
                 f"`unit_variance` needs a `quantile_range` strictly inside (0, 1), got "
                 f"{quantile_range!r}: a normal distribution has no finite range"
             )
+        vars(self)["_statistics"] = ("median", spread)
 
-    def pilot(self, x: WholeSample) -> Value:
-        return x.middle()  # an outlier can make the minimum a poor anchor for the bulk
+    def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
+        p = line(stats, stats.median, stats.mad if self.spread == "mad" else stats.iqr)
+        return p | {"scale": p["scale"] / self._normal_spread} if self.unit_variance else p
 
-    def statistics(self, x: Sample) -> Record:
-        if self.spread == "mad":
-            return {"n": x.count(), "median": x.quantiles(0.5)[0], "spread": x.mad()}
-        median, low, high = x.quantiles(0.5, *self.quantile_range)
-        return {"n": x.count(), "median": median, "spread": high - low}
-
-    def parameters(self, stats: Record) -> Record:
-        found = _parameters(stats, stats["median"], stats["spread"])
-        if not self.unit_variance:
-            return found
-        low, high = normal.quantile(np.array(self.quantile_range)).tolist()
-        return found | {"scale": found["scale"] / (high if self.spread == "mad" else high - low)}
-
-    def baseline(self, fit: Record) -> Record:
-        found = {"center": fit["median"], "spread": fit["spread"]}
-        return found | {"kind": self.spread, "levels": self.quantile_range}
+    @property
+    def _normal_spread(self) -> float:
+        low, high = map(NormalDist().inv_cdf, self.quantile_range)
+        return high if self.spread == "mad" else high - low
 
 
 class Given(Affine):
     """Parameters that were typed by hand, and so have no statistics."""
 
     name = "given"
+    _statistics = ()
 
-    def __init__(self, *columns: Columns) -> None:
-        super().__init__(columns)
-
-    def statistics(self, x: Sample) -> Record:
+    def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
         raise TypeError("parameters that were typed by hand cannot be fitted")
-
-    def baseline(self, fit: Record) -> Record:
-        found = {"center": fit["center"], "spread": fit["scale"], "anchor": fit["origin"]}
-        return found | {"kind": "moments"}

@@ -1,19 +1,25 @@
-"""The contract between a method and the code that runs it."""
+"""The contract between a method and the engines that run it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NoReturn, Self, TypeAlias
+from typing import ClassVar, NoReturn, Self, TypeAlias
 
 import polars as pl
 
-from polars_norm._numerics.number import Number
-from polars_norm._numerics.ops import Record, Value, refuse
-from polars_norm._numerics.sample import WholeSample
+from polars_norm._math.exact import Exact
+from polars_norm._math.operands import V, refuse
+from polars_norm._methods.statistics import Statistic, Statistics
 
 Columns: TypeAlias = str | pl.Expr | Iterable[str | pl.Expr]
 """A name, a selector, or a list of these."""
+Selection: TypeAlias = Sequence[str | pl.Expr] | None
+"""Names and selectors, or None for every numeric column."""
+Parameters: TypeAlias = dict[str, V]
+METHODS: dict[str, type[Method]] = {}
+"""Each method's class, by the name that its fits are saved under."""
+NEGATIVE_WEIGHT = "weights `{}` hold a negative value; frequency weights must be 0 or more"
 
 
 class Estimator(ABC):
@@ -28,40 +34,24 @@ class Estimator(ABC):
     """
 
     name: ClassVar[str]
-    streams: ClassVar[bool] = False
-    """Whether the statistics are sums and extremes, which are cheap and hold no column."""
-    averages: ClassVar[bool] = False
-    """Whether the mean is among the statistics, where any value that is not finite shows."""
-    scalar: ClassVar[bool] = True
-    """Whether each statistic is a single number, so that a quick pass can be checked."""
-
     columns: tuple[str | pl.Expr, ...] | None
-    weights: str | None = None
+    _statistics: tuple[Statistic, ...]
+    """The statistics that the method reads. The one that it centres on comes first."""
 
-    def __init__(self, columns: tuple[Columns, ...], **options: Any) -> None:
-        vars(self).update(options, columns=selection(columns), _options=tuple(options))
+    def __init__(self, *columns: Columns, **options: object) -> None:
+        vars(self).update(options, columns=selection(columns), _options=options)
 
     @property
-    def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in vars(self)["_options"]}
+    def options(self) -> dict[str, object]:
+        return dict(vars(self)["_options"])
 
-    @abstractmethod
-    def statistics(self, x: WholeSample) -> Record:
-        """Return the named aggregates of one column."""
+    @property
+    def _weights(self) -> str | None:
+        return vars(self).get("weights")
 
-    def pilot(self, x: WholeSample) -> Value:
-        """Return the value to anchor the data at, if the minimum will not do."""
-        return None if x.weights is None else x.mean()
-
-    def parameters(self, stats: Record) -> Record:
-        """Return what is to be stored beside the statistics."""
-        return {}
-
-    def on(self, columns: Sequence[str | pl.Expr] | None, **changes: Any) -> Self:
-        """Return the same method for other columns."""
-        build: Any = type(self)
-        method: Self = build(*[] if columns is None else [columns], **self.options | changes)
-        return method
+    def on(self, columns: Selection, **changes: object) -> Self:
+        """Return the same method for other columns, or with other options."""
+        return type(self)(*[] if columns is None else [columns], **self.options | changes)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; make a new one")
@@ -99,45 +89,39 @@ class Method(Estimator):
     True
     """
 
-    needs: ClassVar[tuple[str, ...]]
-    """The stored fields that `constants` and the transform read."""
-    refusal: ClassVar[str]
-    """The error for a value outside the domain, with `{}` for the column."""
+    _stored: ClassVar[tuple[str, ...]] = ()
+    """The parameters that a fit stores. With none, they come from its stored statistics."""
+    _refusal: ClassVar[str | None] = None
+    """The error for a value that `_refuses`, with `{}` for the column."""
 
-    def constants(self, fit: Record) -> Record:
-        """Return all that `forward` and `inverse` use, worked out once per column and group."""
-        return {name: fit[name] for name in self.needs}
-
-    def accepts(self, x: Value) -> Value:
-        """Return which values are in the method's domain."""
-        return True
-
-    def check(self, x: Value, columns: Sequence[str]) -> Value:
-        """Return `x`, but raise the method's `refusal` if a value is outside its domain."""
-        accepted = self.accepts(x)
-        return x if accepted is True else refuse(~accepted, self.refusal, columns, x)
+    def __init_subclass__(cls) -> None:
+        """Register the class under its own name, and never under one that it inherits."""
+        path = f"{cls.__module__}.{cls.__qualname__}"
+        cls.name = vars(cls).get("name", path)
+        owner = METHODS.get(cls.name, cls)
+        if f"{owner.__module__}.{owner.__qualname__}" != path:
+            raise TypeError(f"the name `{cls.name}` belongs to {owner.__name__}; choose another")
+        METHODS[cls.name] = cls
 
     @abstractmethod
-    def forward(self, x: Number, p: Record) -> Value: ...
+    def _parameters(self, stats: Statistics[V]) -> Parameters[V]: ...
 
     @abstractmethod
-    def inverse(self, y: Value, p: Record) -> Value: ...
+    def _forward(self, x: Exact[V], p: Parameters[V]) -> V: ...
 
-    def baseline(self, fit: Record) -> Record:
-        """Return what the fit knows of its data, for a drift report.
+    @abstractmethod
+    def _inverse(self, y: V, p: Parameters[V]) -> V: ...
 
-        That is a `center`, a `spread`, and their `kind`: "moments", "range", "reach" (from 0),
-        "mad", or "iqr" with its `levels`. A fitted range adds `low`, `high` and the share of the
-        data `beyond` them. Locations are relative to the anchor, and are those of the method's
-        input unless `after` is set.
-        """
-        low, high = fit["min"], fit["max"]
-        ends = {"low": low, "high": high, "beyond": 0.0}
-        return {"kind": "range", "center": low, "spread": high - low} | ends
+    def _prepared(self, p: Parameters[V]) -> Parameters[V]:
+        """Return the parameters, with what the formulas need worked out once per group."""
+        return p
 
-    def combine(self, parts: Record) -> Record:
-        """Merge the statistics of parts, along the first axis. Only methods that stream can."""
+    def _refuses(self, x: V) -> V:
+        """Return which values lie outside the domain, for a method with a `_refusal`."""
         raise NotImplementedError
+
+    def _checked(self, x: V, columns: Sequence[str]) -> V:
+        return refuse(self._refuses(x), self._refusal, columns, x) if self._refusal else x
 
 
 def selection(columns: tuple[Columns, ...]) -> tuple[str | pl.Expr, ...] | None:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
-def whole(name: str, value: Any, least: int) -> int:
+def whole(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"`{name}` must be a whole number, got {value!r}")
     if int(value) < least:
@@ -15,7 +18,7 @@ def whole(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def real(name: str, value: Any, least: float = -math.inf) -> float:
+def real(name: str, value: object, least: float = -math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"`{name}` must be a number, got {value!r}")
     if not math.isfinite(value):
@@ -25,30 +28,29 @@ def real(name: str, value: Any, least: float = -math.inf) -> float:
     return float(value)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if value not in (True, False):
         raise TypeError(f"`{name}` must be True or False, got {value!r}")
     return bool(value)
 
 
-def choice(name: str, value: Any, *allowed: Any) -> Any:
+def choice(name: str, value: T, *allowed: object) -> T:
     if not isinstance(value, str | Real) or value not in allowed:
         raise ValueError(f"`{name}` must be one of {', '.join(map(repr, allowed))}, got {value!r}")
     return value
 
 
-def interval(name: str, value: Any) -> tuple[float, float]:
-    try:
-        first, second = value
-    except (TypeError, ValueError):
-        raise TypeError(f"`{name}` must be a pair (a, b), got {value!r}") from None
-    a, b = real(name, first), real(name, second)
+def interval(name: str, value: object) -> tuple[float, float]:
+    pair = list(value) if isinstance(value, Iterable) else []
+    if len(pair) != 2:
+        raise TypeError(f"`{name}` must be a pair (a, b), got {value!r}")
+    a, b = (real(name, end) for end in pair)
     if not 0 < b - a < math.inf:
         raise ValueError(f"`{name}` must be (a, b) with a < b, got {value!r}")
     return a, b
 
 
-def levels(name: str, value: Any) -> tuple[float, float]:
+def levels(name: str, value: object) -> tuple[float, float]:
     low, high = interval(name, value)
     if low < 0 or high > 1:
         raise ValueError(
@@ -57,7 +59,7 @@ def levels(name: str, value: Any) -> tuple[float, float]:
     return low, high
 
 
-def column(name: str, value: Any) -> str | None:
+def column(name: str, value: object) -> str | None:
     if value is not None and not isinstance(value, str):
         raise TypeError(f"`{name}` must be the name of a column, got {value!r}")
     return value

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, cast
 
-import polars as pl
+import numpy as np
 
-from polars_norm._methods import options
-from polars_norm._methods.base import Columns, Method
-from polars_norm._numerics import normal, np
-from polars_norm._numerics.number import Number
-from polars_norm._numerics.ops import (
-    Record,
-    Value,
+from polars_norm._math import normal
+from polars_norm._math.exact import Exact
+from polars_norm._math.operands import (
+    Array,
+    V,
     branch,
     clip,
     is_nan,
-    keep,
     let,
     plus,
-    shared,
     take,
     where,
+    whole_part,
 )
-from polars_norm._numerics.sample import WholeSample, interpolate
+from polars_norm._methods import options
+from polars_norm._methods.base import Columns, Method, Parameters
+from polars_norm._methods.statistics import Statistics
 
 _TAIL = 1e-7 - 2.0**-52
 """The normal output stops at this tail probability, about ±5.2, as scikit-learn's does."""
@@ -52,8 +51,7 @@ class Quantile(Method):
     """
 
     name = "quantile"
-    needs = ("anchor", "knots")
-    scalar = False
+    _statistics = ("min", "max", "knots")
     n_quantiles: int
     output_distribution: Literal["uniform", "normal"]
 
@@ -64,54 +62,39 @@ class Quantile(Method):
         output_distribution: Literal["uniform", "normal"] = "uniform",
     ) -> None:
         super().__init__(
-            columns,
+            *columns,
             n_quantiles=options.whole("n_quantiles", n_quantiles, 2),
             output_distribution=options.choice(
                 "output_distribution", output_distribution, "uniform", "normal"
             ),
         )
 
-    def statistics(self, x: WholeSample) -> Record:
-        n = x.count()
-        return {"n": n, "size": clip(n, None, self.n_quantiles), "knots": x.knots(self.n_quantiles)}
-
-    def constants(self, fit: Record) -> Record:
+    def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
         """Lay all the knots in one table, in which each column and group has `start` to `last`."""
-        knots, anchor = fit["knots"], fit["anchor"]
-        if isinstance(knots, pl.Expr):
-            last = (fit["size"].cast(pl.Int64) - 1).clip(0)
-            return {"anchor": anchor, "knots": knots, "start": 0, "last": last}
-        sizes = knots.list.len().fill_null(0).to_numpy().astype(np.int64).reshape(anchor.shape)
-        stop = sizes.cumsum().reshape(anchor.shape)
-        table = np.append(knots.explode(empty_as_null=False, keep_nulls=False).to_numpy(), 0.0)
-        return {"anchor": anchor, "knots": table, "start": stop - sizes, "last": stop - (sizes > 0)}
+        knots = stats.knots.distance
+        sizes = np.array([len(own) for own in knots.flat], np.int64).reshape(knots.shape)
+        stop = sizes.cumsum().reshape(knots.shape)
+        places = {"start": stop - sizes, "last": stop - (sizes > 0), "origin": stats.knots.anchor}
+        return cast(Parameters[V], places | {"knots": np.concatenate([*knots.flat, [0.0]])})
 
-    def forward(self, x: Number, p: Record) -> Value:
-        level = let(self._level, x.above(p["anchor"]), p["knots"], p["start"], p["last"])
+    def _forward(self, x: Exact[V], p: Parameters[V]) -> V:
+        level = let(self._level, x - Exact(p["origin"]), p["knots"], p["start"], p["last"])
         if self.output_distribution == "uniform":
             return level
         return normal.quantile(clip(level, _TAIL, 1 - _TAIL))
 
-    def inverse(self, y: Value, p: Record) -> Value:
+    def _inverse(self, y: V, p: Parameters[V]) -> V:
         if self.output_distribution == "normal":
             # The clipped ends stand for the ends of the range.
             edge = _TAIL * (1 + 1e-5)
             y = let(
                 lambda u: where((u <= edge) | (abs(u - 1) <= edge), u.round(), u), normal.cdf(y)
             )
-        return plus(_value_at(clip(y, 0.0, 1.0), p["knots"], p["start"], p["last"]), p["anchor"])
+        value = let(value_at, clip(y, 0.0, 1.0), p["knots"], p["start"], p["last"])
+        return plus(value, p["origin"])
 
-    def baseline(self, fit: Record) -> Record:
-        p = self.constants(fit)
-        low, median, high = (
-            _value_at(np.array(level), p["knots"], p["start"], p["last"])
-            for level in (0.25, 0.5, 0.75)
-        )
-        middle = {"kind": "iqr", "levels": (0.25, 0.75), "center": median, "spread": high - low}
-        return super().baseline(fit) | middle
-
-    def _level(self, x: Value, knots: Value, start: Value, last: Value) -> Value:
-        def place(x: Value, knots: Value, start: Value, last: Value, index: Value) -> Value:
+    def _level(self, x: V, knots: Array, start: V, last: V) -> V:
+        def place(x: V, start: V, last: V, index: V) -> V:
             below, above = take(knots, index), take(knots, clip(index + 1, None, last))
             return branch(
                 take(knots, clip(index - 1, start)) != x,
@@ -119,32 +102,29 @@ class Quantile(Method):
                 lambda: (self._search(x, knots, start, last, strict=True) + 1 + index) / 2 - start,
             )
 
-        position = let(place, x, knots, start, last, self._search(x, knots, start, last))
+        position = let(place, x, start, last, self._search(x, knots, start, last))
         inside = where(x >= take(knots, last), 1.0, position / (last - start))
         return where(is_nan(x), x, where(x <= take(knots, start), 0.0, inside))
 
-    def _search(
-        self, x: Value, knots: Value, start: Value, last: Value, strict: bool = False
-    ) -> Value:
+    def _search(self, x: V, knots: Array, start: V, last: V, strict: bool = False) -> V:
         """Return the index of the last knot at or below x (or strictly below), at least `start`.
 
         A bisection in arithmetic works per group and streams, unlike `search_sorted`.
         """
-        if isinstance(knots, pl.Expr):  # the column's own knots, so the column is held anyway
-            after = knots.search_sorted(x, "left" if strict else "right").cast(pl.Int64)
-            return keep(x.is_not_null() & knots.is_not_null(), (after - 1).clip(start, last))
 
-        def advance(index: Value, step: int, x: Value, knots: Value, last: Value) -> Value:
+        def advance(index: V, step: int, x: V, last: V) -> V:
             knot = take(knots, clip(index + step, None, last))
             return index + (knot < x if strict else knot <= x) * step
 
         index = start
-        for bit in reversed(range((self.n_quantiles - 1).bit_length())):
-            index = let(advance, index, 2**bit, x, knots, last)
+        for bit in reversed(range((min(self.n_quantiles, knots.size) - 1).bit_length())):
+            index = let(advance, index, 2**bit, x, last)
         return clip(index, None, last)
 
 
-@shared
-def _value_at(level: Value, knots: Value, start: Value, last: Value) -> Value:
+def value_at(level: V, knots: Array, start: V, last: V) -> V:
+    """Return the quantile at a level, between the two nearest knots."""
     position = where(is_nan(level), 0.0, level) * (last - start)
-    return where(is_nan(level), level, let(interpolate, knots, start, last, position))
+    index = whole_part(position)
+    below, above = take(knots, start + index), take(knots, clip(start + index + 1, None, last))
+    return where(is_nan(level), level, below + (above - below) * (position - index))

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+
+from polars_norm._math.exact import Exact
+from polars_norm._math.operands import V, constant, fill, keep, sqrt
 from polars_norm._methods import options
 from polars_norm._methods.affine import corrected
 from polars_norm._methods.base import Columns, Estimator
-from polars_norm._numerics.ops import Record, Value, both, keep, plus, sqrt
-from polars_norm._numerics.sample import WholeSample
+from polars_norm._methods.statistics import Statistics
 
 
 class Summary(Estimator):
-    """An estimator whose one parameter is `value`."""
+    _statistics = ("mean", "std")
 
-    streams = averages = True
-
-    def statistics(self, x: WholeSample) -> Record:
-        return {"n": x.count(), "mean": x.mean(), "spread": x.std()}
+    @abstractmethod
+    def _value(self, stats: Statistics[V]) -> V: ...
 
 
-def _varies(stats: Record) -> Value:
-    return both(stats["spread"] > 0, stats["noise"] ^ True)
+def _varies(stats: Statistics[V]) -> V:
+    return stats.std > (0.0 if stats.noise is None else fill(stats.noise, 0.0))
 
 
 class CV(Summary):
@@ -27,13 +28,12 @@ class CV(Summary):
     ddof: int
 
     def __init__(self, *columns: Columns, ddof: int = 0, weights: str | None = None) -> None:
-        super().__init__(
-            columns, ddof=options.whole("ddof", ddof, 0), weights=options.column("weights", weights)
-        )
+        ddof, weights = options.whole("ddof", ddof, 0), options.column("weights", weights)
+        super().__init__(*columns, ddof=ddof, weights=weights)
 
-    def parameters(self, stats: Record) -> Record:
-        mean, std = plus(stats["mean"], stats["anchor"]), corrected(stats, self.ddof)
-        return {"value": keep((stats["n"] > self.ddof) & (abs(mean) > 1e-12 * std), std / mean)}
+    def _value(self, stats: Statistics[V]) -> V:
+        mean, std = stats.mean.value, corrected(stats, self.ddof)
+        return keep((stats.n > self.ddof) & (abs(mean) > 1e-12 * std), std / mean)
 
 
 class Moment(Summary):
@@ -41,18 +41,13 @@ class Moment(Summary):
     order: int
 
     def __init__(self, *columns: Columns, order: int, weights: str | None = None) -> None:
-        super().__init__(
-            columns,
-            order=options.whole("order", order, 1),
-            weights=options.column("weights", weights),
-        )
+        order, weights = options.whole("order", order, 1), options.column("weights", weights)
+        super().__init__(*columns, order=order, weights=weights)
+        if order > 2:  # the first two are 0 and 1
+            vars(self)["_statistics"] = ("mean", "std", "moment")
 
-    def statistics(self, x: WholeSample) -> Record:
-        known = self.order <= 2  # 0 and 1, by the definition of the mean and the spread
-        return super().statistics(x) | ({} if known else {"moment": x.moment(self.order)})
-
-    def parameters(self, stats: Record) -> Record:
-        return {"value": keep(_varies(stats), stats.get("moment", self.order - 1.0))}
+    def _value(self, stats: Statistics[V]) -> V:
+        return keep(_varies(stats), stats.moment if self.order > 2 else self.order - 1.0)
 
 
 class TStat(Summary):
@@ -60,8 +55,8 @@ class TStat(Summary):
     mu: float
 
     def __init__(self, *columns: Columns, mu: float = 0.0) -> None:
-        super().__init__(columns, mu=options.real("mu", mu))
+        super().__init__(*columns, mu=options.real("mu", mu))
 
-    def parameters(self, stats: Record) -> Record:
-        excess = stats["mean"] + (stats["anchor"] - self.mu)
-        return {"value": keep(_varies(stats), excess / stats["spread"] * sqrt(stats["n"] - 1))}
+    def _value(self, stats: Statistics[V]) -> V:
+        excess = stats.mean - Exact(constant(self.mu, stats.std))
+        return keep(_varies(stats), excess / stats.std * sqrt(stats.n - 1))

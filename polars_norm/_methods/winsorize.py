@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from polars_norm._math.exact import Exact
+from polars_norm._math.operands import V, clip
 from polars_norm._methods import options
-from polars_norm._methods.base import Columns, Method
-from polars_norm._numerics.number import Number
-from polars_norm._numerics.ops import Record, Value, clip, plus
-from polars_norm._numerics.sample import Sample
+from polars_norm._methods.base import Columns, Method, Parameters
+from polars_norm._methods.statistics import Statistics
 
 
 class Winsorize(Method):
@@ -27,27 +27,19 @@ class Winsorize(Method):
     """
 
     name = "winsorize"
-    needs = ("anchor", "min", "max")
+    _statistics = ("low", "high")
     quantile_range: tuple[float, float]
 
     def __init__(
         self, *columns: Columns, quantile_range: tuple[float, float] = (0.01, 0.99)
     ) -> None:
-        super().__init__(columns, quantile_range=options.levels("quantile_range", quantile_range))
+        super().__init__(*columns, quantile_range=options.levels("quantile_range", quantile_range))
 
-    def statistics(self, x: Sample) -> Record:
-        low, high = x.quantiles(*self.quantile_range)
-        return {"n": x.count(), "min": low, "max": high}
+    def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
+        return {"min": stats.low.value, "max": stats.high.value}
 
-    def constants(self, fit: Record) -> Record:
-        return {"low": plus(fit["min"], fit["anchor"]), "high": plus(fit["max"], fit["anchor"])}
+    def _forward(self, x: Exact[V], p: Parameters[V]) -> V:
+        return clip(x.value, p["min"], p["max"])
 
-    def forward(self, x: Number, p: Record) -> Value:
-        return clip(x.value, p["low"], p["high"])
-
-    def inverse(self, y: Value, p: Record) -> Value:
+    def _inverse(self, y: V, p: Parameters[V]) -> V:
         return y
-
-    def baseline(self, fit: Record) -> Record:
-        low, high = self.quantile_range
-        return super().baseline(fit) | {"beyond": low + (1 - high), "levels": (low, high)}

@@ -2,7 +2,7 @@
 
 from typing import Generic
 
-from polars_norm._scopes.columns import Frame
+from polars_norm._engines.columns import Frame
 
 
 class OnFrame(Generic[Frame]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Generic, Literal, TypeAlias, TypeVar
@@ -11,7 +11,12 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 import polars as pl
 import polars.selectors as cs
 
-from polars_norm._fitting import one_step
+from polars_norm._engines import one_step, rank, unit
+from polars_norm._engines.columns import col, frame_of
+from polars_norm._engines.dtypes import Build, check_numeric, with_dtype
+from polars_norm._engines.native import expression
+from polars_norm._engines.native.formulas import checked_weights
+from polars_norm._engines.windows import kinds, score
 from polars_norm._methods import (
     BoxCox,
     Estimator,
@@ -23,13 +28,8 @@ from polars_norm._methods import (
     Winsorize,
     YeoJohnson,
     ZScore,
-    unfitted,
 )
-from polars_norm._methods.summaries import CV, Moment, TStat
-from polars_norm._numerics.number import check_numeric, with_dtype
-from polars_norm._scopes import expression, passes
-from polars_norm._scopes.columns import col, frame_of
-from polars_norm._scopes.windows import Expanding, Fading, Rolling, Window
+from polars_norm._methods.summaries import CV, Moment, Summary, TStat
 
 Column = TypeVar("Column")
 Scalar = TypeVar("Scalar")
@@ -37,7 +37,6 @@ M = TypeVar("M", bound=Estimator)
 Other: TypeAlias = str | pl.Expr | pl.Series
 """Another column: a name or an expression beside an expression, or a Series."""
 Order: TypeAlias = Other | Sequence[Other] | None
-_Build: TypeAlias = Callable[[pl.Expr, pl.DataType, str], pl.Expr]
 
 
 class ColumnNorm(ABC, Generic[Column, Scalar]):
@@ -202,7 +201,11 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         [0.25, 1.0, 0.25]
         """
         return self._apply(
-            _numeric(lambda x, dtype, _: expression.once(lambda x: unfitted.rank(x, dtype), x))
+            _numeric(
+                lambda x, dtype, _: expression.once(
+                    lambda p: rank.of_expression(p["x"], dtype), {"x": x}
+                )
+            )
         )
 
     def unit(self, *, p: float = 2) -> Column:
@@ -218,8 +221,8 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         >>> pl.Series([[3, 4], [0, 0]]).norm.unit().to_list()
         [[0.6, 0.8], [0.0, 0.0]]
         """
-        p = unfitted.check_p(p)
-        return self._apply(lambda x, dtype, name: unfitted.unit_within(x, dtype, name, p))
+        p = unit.check_p(p)
+        return self._apply(lambda x, dtype, name: unit.within(x, dtype, name, p))
 
     def cv(self, *, ddof: int = 0, weights: Other | None = None) -> Scalar:
         """Return the coefficient of variation, `std / mean`, or null if the mean is 0.
@@ -293,7 +296,9 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         >>> pl.Series([1, 3, 2, 2]).norm.rolling(pn.ZScore(), 2).to_list()
         [None, 1.0, -1.0, 0.0]
         """
-        return self._window(Rolling(method, window_size, min_samples, include_current), order_by)
+        return self._window(
+            kinds.rolling(method, window_size, min_samples, include_current), order_by
+        )
 
     def expanding(
         self,
@@ -317,7 +322,7 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         >>> pl.Series([0, 4, 1]).norm.expanding(pn.MinMax()).to_list()
         [None, 1.0, 0.25]
         """
-        return self._window(Expanding(method, min_samples, include_current), order_by)
+        return self._window(kinds.expanding(method, min_samples, include_current), order_by)
 
     def ewm_zscore(
         self,
@@ -339,9 +344,11 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         >>> pl.Series([1, 3, 2]).norm.ewm_zscore(half_life=1).round(2).to_list()
         [None, 0.71, -0.22]
         """
-        return self._window(Fading(ZScore(), half_life, min_samples, include_current), order_by)
+        return self._window(
+            kinds.fading(ZScore(), half_life, min_samples, include_current), order_by
+        )
 
-    def _window(self, window: Window, order_by: Order) -> Column:
+    def _window(self, window: kinds.Window, order_by: Order) -> Column:
         if window.method.columns is not None:
             raise ValueError(
                 f"{window.method!r} names columns, but here the column is given already; "
@@ -350,19 +357,21 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         several = order_by if isinstance(order_by, list | tuple) else [order_by]
         order = [self._other("order_by", other) for other in several if other is not None]
         window.check_order(order)
-        return self._apply(_numeric(lambda x, dtype, _: window.expression(x, dtype, order, [])))
+        return self._apply(
+            _numeric(lambda x, dtype, _: score.on_expression(window, x, dtype, order))
+        )
 
     @abstractmethod
     def _other(self, argument: str, other: object) -> pl.Expr: ...
 
     @abstractmethod
-    def _apply(self, build: _Build) -> Column: ...
+    def _apply(self, build: Build) -> Column: ...
 
     @abstractmethod
     def _transform(self, method: Method, weights: Other | None = None) -> Column: ...
 
     @abstractmethod
-    def _summarize(self, method: Estimator, weights: Other | None = None) -> Scalar: ...
+    def _summarize(self, method: Summary, weights: Other | None = None) -> Scalar: ...
 
 
 class ExprNorm(ColumnNorm[pl.Expr, pl.Expr]):
@@ -380,21 +389,21 @@ class ExprNorm(ColumnNorm[pl.Expr, pl.Expr]):
             )
         return pl.lit(other) if isinstance(other, pl.Series) else other
 
-    def _apply(self, build: _Build) -> pl.Expr:
+    def _apply(self, build: Build) -> pl.Expr:
         return with_dtype(self._expr, build)
 
     def _transform(self, method: Method, weights: Other | None = None) -> pl.Expr:
         w = self._weights(weights)
-        return self._apply(_numeric(partial(expression.transform, method, weights=w)))
+        return self._apply(_numeric(partial(one_step.on_expression, method, weights=w)))
 
-    def _summarize(self, method: Estimator, weights: Other | None = None) -> pl.Expr:
+    def _summarize(self, method: Summary, weights: Other | None = None) -> pl.Expr:
         w = self._weights(weights)
-        return self._apply(_numeric(partial(expression.summarize, method, weights=w)))
+        return self._apply(_numeric(partial(one_step.on_expression, method, weights=w)))
 
     def _weights(self, weights: Other | None) -> pl.Expr | None:
         if weights is None:
             return None
-        build = _numeric(lambda w, _, name: passes.weights_of(w, name))
+        build = _numeric(lambda w, _, name: checked_weights(w, name))
         return with_dtype(self._other("weights", weights), build)
 
 
@@ -407,14 +416,14 @@ class SeriesNorm(ColumnNorm[pl.Series, float | None]):
     def _other(self, argument: str, other: object) -> pl.Expr:
         return pl.lit(self._beside(argument, other))
 
-    def _apply(self, build: _Build) -> pl.Series:
+    def _apply(self, build: Build) -> pl.Series:
         s = self._series
         return s.to_frame("x").select(build(pl.col("x"), s.dtype, s.name)).to_series().alias(s.name)
 
     def _transform(self, method: Method, weights: Other | None = None) -> pl.Series:
         return one_step.transform(*self._as_frame(method, weights), None, "").to_series()
 
-    def _summarize(self, method: Estimator, weights: Other | None = None) -> float | None:
+    def _summarize(self, method: Summary, weights: Other | None = None) -> float | None:
         value: float | None = one_step.summarize(*self._as_frame(method, weights), None, "").item()
         return value
 
@@ -437,7 +446,7 @@ class SeriesNorm(ColumnNorm[pl.Series, float | None]):
         return other
 
 
-def _numeric(build: _Build) -> _Build:
+def _numeric(build: Build) -> Build:
     def checked(x: pl.Expr, dtype: pl.DataType, name: str) -> pl.Expr:
         check_numeric(name, dtype)
         return build(x, dtype, name)

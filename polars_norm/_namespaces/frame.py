@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from polars_norm._fitting import one_step
+from polars_norm._engines import one_step, rank, unit
+from polars_norm._engines.columns import By, Frame
 from polars_norm._methods import (
     BoxCox,
     Columns,
@@ -15,14 +16,11 @@ from polars_norm._methods import (
     Winsorize,
     YeoJohnson,
     ZScore,
-    unfitted,
 )
 from polars_norm._methods.base import selection
 from polars_norm._namespaces.frame_fits import Fits
 from polars_norm._namespaces.frame_statistics import Statistics
 from polars_norm._namespaces.frame_windows import Windows
-from polars_norm._scopes import rows
-from polars_norm._scopes.columns import By, Frame
 
 
 class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
@@ -282,7 +280,7 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         >>> pl.DataFrame({"x": [5, 9, 5]}).norm.rank()["x"].to_list()
         [0.25, 1.0, 0.25]
         """
-        return one_step.by_expression(self._frame, unfitted.rank, selection(columns), by, suffix)
+        return rank.rank(self._frame, selection(columns), by, suffix)
 
     def unit(self, *columns: Columns, p: float = 2, suffix: str = "") -> Frame:
         """Give each row unit length across the columns. A zero vector stays zero.
@@ -302,4 +300,4 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         >>> pl.DataFrame({"x": [3, 0], "y": [4, 0]}).norm.unit().rows()
         [(0.6, 0.8), (0.0, 0.0)]
         """
-        return rows.unit(self._frame, selection(columns), unfitted.check_p(p), suffix)
+        return unit.unit(self._frame, selection(columns), unit.check_p(p), suffix)

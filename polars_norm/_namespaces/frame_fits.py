@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from polars_norm._fitting import format, merge
-from polars_norm._fitting.drift import ALPHA, MAX_SHIFT, RATIO_RANGE, Drift
-from polars_norm._fitting.fit import check_methods, fit
-from polars_norm._fitting.fitted import Fitted, Pairs, Params, Unseen, model_of
+from polars_norm._drift.report import Drift, limits_of
+from polars_norm._engines.columns import By, Frame
 from polars_norm._methods import Columns, Method
 from polars_norm._namespaces.base import OnFrame
-from polars_norm._scopes.columns import By, Frame
+from polars_norm._parameters import format, streaming
+from polars_norm._parameters.fit import check_methods
+from polars_norm._parameters.fitted import Fitted, Pairs, Params, Unseen, model_of
 
 if TYPE_CHECKING:
     import altair as alt
@@ -39,7 +39,7 @@ class Fits(OnFrame[Frame]):
         >>> params.select("column", "method", "center", "scale").rows()
         [('x', 'zscore', 3.0, 2.0), ('age', 'minmax', 20.0, 50.0)]
         """
-        return format.write(fit(self._frame, check_methods(methods), by))
+        return format.write(streaming.fit(self._frame, check_methods(methods), by))
 
     def transform(
         self,
@@ -117,28 +117,34 @@ class Fits(OnFrame[Frame]):
         >>> pl.DataFrame({"x": [5]}).norm.update(params).select("n", "center", "scale").row(0)
         (2.0, 3.0, 2.0)
         """
-        return format.write(merge.update(self._frame, model_of(params)))
+        return format.write(streaming.update(self._frame, model_of(params)))
 
     def drift(
         self,
         params: Params,
         *,
-        max_shift: float = MAX_SHIFT,
-        ratio_range: tuple[float, float] = RATIO_RANGE,
-        alpha: float = ALPHA,
+        by: By = None,
+        max_shift: float = 0.25,
+        ratio_range: tuple[float, float] = (0.8, 1.25),
+        max_missing: float = 0.1,
+        alpha: float = 0.001,
     ) -> pl.DataFrame:
         """Compare these rows with a fit, and return a row per group and column.
 
         The result has the keys, `column`, `rows`, the `missing` share, the `shift` of the centre
         in fitted spreads, the `ratio` of the spreads, the share `outside` the fitted range, and
-        a `status`: `ok`, `drift`, `unseen` or `missing`. Drift needs both size and significance.
+        a `status`: `ok`, `drift`, `unseen`, `missing` or `untested`. Drift needs both size and
+        significance.
 
         Parameters
         ----------
         params
             A parameter frame, or a `Fitted`. No training data is needed.
-        max_shift, ratio_range
-            The largest shift, and the range of ratios, that do not matter.
+        by
+            The keys of batches, such as a day. Each batch gets its own rows, from one read.
+        max_shift, ratio_range, max_missing
+            The largest shift, the range of ratios, and the largest change in the missing share,
+            that do not matter.
         alpha
             The significance level of each test.
 
@@ -149,7 +155,8 @@ class Fits(OnFrame[Frame]):
         >>> [(trips * unit).norm.drift(params)["status"].item() for unit in (1.0, 1.609)]
         ['ok', 'drift']
         """
-        return Drift(self._frame, model_of(params), max_shift, ratio_range, alpha).report()
+        limits = limits_of(max_shift, ratio_range, max_missing, alpha)
+        return Drift(self._frame, model_of(params), by, limits).report()
 
     def plot(
         self,
@@ -157,6 +164,7 @@ class Fits(OnFrame[Frame]):
         *,
         kind: Literal["distribution", "box", "drift"] = "distribution",
         columns: Columns | None = None,
+        by: By = None,
     ) -> alt.TopLevelMixin:
         """Draw the columns before and after a fit, as an Altair chart. Needs the `plot` extra.
 
@@ -171,6 +179,8 @@ class Fits(OnFrame[Frame]):
             marked. `"box"` puts all columns on one axis. `"drift"` draws the drift report.
         columns
             The fitted columns to draw: a name, a list or a selector. By default as many as fit.
+        by
+            For `"drift"`, the keys of batches, which are drawn in order from left to right.
 
         Examples
         --------
@@ -181,5 +191,5 @@ class Fits(OnFrame[Frame]):
         """
         from polars_norm._plots import plot
 
-        chart: alt.TopLevelMixin = plot(self._frame.lazy(), Fitted(params), kind, columns)
+        chart: alt.TopLevelMixin = plot(self._frame, Fitted(params), kind, columns, by)
         return chart

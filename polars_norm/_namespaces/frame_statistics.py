@@ -7,11 +7,12 @@ from typing import Literal
 
 import polars as pl
 
-from polars_norm._fitting import one_step, regression
+from polars_norm._engines import one_step
+from polars_norm._engines.columns import By, Frame
 from polars_norm._methods import Columns
 from polars_norm._methods.summaries import CV, Moment, TStat
 from polars_norm._namespaces.base import OnFrame
-from polars_norm._scopes.columns import By, Frame
+from polars_norm._regression import design as regression
 
 
 class Statistics(OnFrame[Frame]):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from datetime import timedelta
 
+from polars_norm._engines.columns import By, Frame
+from polars_norm._engines.windows import kinds, score
 from polars_norm._methods import Columns, Method, ZScore
 from polars_norm._namespaces.base import OnFrame
-from polars_norm._scopes.columns import By, Frame
-from polars_norm._scopes.windows import Expanding, Fading, Rolling
 
 
 class Windows(OnFrame[Frame]):
@@ -21,6 +21,7 @@ class Windows(OnFrame[Frame]):
         min_samples: int | None = None,
         include_current: bool = True,
         suffix: str = "",
+        keep_stats: bool = False,
     ) -> Frame:
         """Scale each row by a window that ends at it. The rows keep their order.
 
@@ -42,6 +43,9 @@ class Windows(OnFrame[Frame]):
             False scores a row against its past alone: the rows before it, or `[t - 30d, t)`.
         suffix
             A suffix to append the results under.
+        keep_stats
+            Whether to append `<column>_center`, `_scale` and `_offset`, with which
+            `x = center + (y - offset) * scale`.
 
         Examples
         --------
@@ -49,8 +53,8 @@ class Windows(OnFrame[Frame]):
         >>> df.norm.rolling(pn.ZScore("ret"), window_size=2, order_by="day")["ret"].to_list()
         [-1.0, None, 1.0]
         """
-        window = Rolling(method, window_size, min_samples, include_current)
-        return window.on_frame(self._frame, order_by, by, suffix)
+        window = kinds.rolling(method, window_size, min_samples, include_current)
+        return score.on_frame(self._frame, window, order_by, by, suffix, keep_stats)
 
     def expanding(
         self,
@@ -61,6 +65,7 @@ class Windows(OnFrame[Frame]):
         min_samples: int | None = None,
         include_current: bool = True,
         suffix: str = "",
+        keep_stats: bool = False,
     ) -> Frame:
         """Scale each row by all the rows up to it. Ties go by input order.
 
@@ -68,7 +73,7 @@ class Windows(OnFrame[Frame]):
         ----------
         method
             `ZScore`, `MinMax` or `MaxAbs`, with the columns to scale.
-        order_by, by, include_current, suffix
+        order_by, by, include_current, suffix, keep_stats
             As for `rolling`.
         min_samples
             The usable values needed so far, or the result is null. By default 2.
@@ -78,8 +83,8 @@ class Windows(OnFrame[Frame]):
         >>> pl.DataFrame({"x": [0, 4, 1]}).norm.expanding(pn.MinMax())["x"].to_list()
         [None, 1.0, 0.25]
         """
-        window = Expanding(method, min_samples, include_current)
-        return window.on_frame(self._frame, order_by, by, suffix)
+        window = kinds.expanding(method, min_samples, include_current)
+        return score.on_frame(self._frame, window, order_by, by, suffix, keep_stats)
 
     def ewm_zscore(
         self,
@@ -90,6 +95,7 @@ class Windows(OnFrame[Frame]):
         min_samples: int | None = None,
         include_current: bool = True,
         suffix: str = "",
+        keep_stats: bool = False,
     ) -> Frame:
         """Z-score each row by the exponentially weighted mean and spread of its past.
 
@@ -102,7 +108,7 @@ class Windows(OnFrame[Frame]):
             Names, lists of names or selectors. None given means every numeric column.
         half_life
             A number of rows, or a duration such as `"7d"`.
-        order_by, by, include_current, suffix
+        order_by, by, include_current, suffix, keep_stats
             As for `rolling`.
         min_samples
             The usable values needed so far, or the result is null. By default 2.
@@ -112,5 +118,5 @@ class Windows(OnFrame[Frame]):
         >>> pl.DataFrame({"x": [1, 3, 2]}).norm.ewm_zscore(half_life=1)["x"].round(2).to_list()
         [None, 0.71, -0.22]
         """
-        window = Fading(ZScore(*columns), half_life, min_samples, include_current)
-        return window.on_frame(self._frame, order_by, by, suffix)
+        window = kinds.fading(ZScore(*columns), half_life, min_samples, include_current)
+        return score.on_frame(self._frame, window, order_by, by, suffix, keep_stats)

@@ -7,11 +7,11 @@ from typing import Any, overload
 
 import polars as pl
 
-from polars_norm._fitting import format, linear
-from polars_norm._fitting import merge as merging
-from polars_norm._fitting.fitted import Fitted, Params, model_of
 from polars_norm._namespaces.column import ExprNorm, SeriesNorm
 from polars_norm._namespaces.frame import FrameNorm
+from polars_norm._parameters import format, linear
+from polars_norm._parameters import merge as merging
+from polars_norm._parameters.fitted import Fitted, Params, model_of
 
 
 @overload

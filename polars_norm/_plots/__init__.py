@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_norm._fitting.fitted import Fitted
+from polars_norm._engines.columns import By
+from polars_norm._extras import extra
 from polars_norm._methods import Columns, options
-from polars_norm._numerics.extras import extra
+from polars_norm._parameters.fitted import Fitted
+
+if TYPE_CHECKING:
+    import altair as alt
 
 
-def plot(data: pl.LazyFrame, fitted: Fitted, kind: str, columns: Columns | None) -> Any:
+def plot(
+    frame: pl.DataFrame | pl.LazyFrame, fitted: Fitted, kind: str, columns: Columns | None, by: By
+) -> alt.TopLevelMixin:
     options.choice("kind", kind, "distribution", "box", "drift")
+    if by is not None and kind != "drift":
+        raise ValueError(f'`by` draws batches over time, which needs `kind="drift"`, got {kind!r}')
     extra("altair", "plot")
     from polars_norm._plots import box, distribution, drift
 
-    return {"distribution": distribution, "box": box, "drift": drift}[kind].chart(
-        data, fitted, columns
-    )
+    if kind == "drift":
+        return drift.chart(frame, fitted, columns, by)
+    return (box if kind == "box" else distribution).chart(frame.lazy(), fitted, columns)  # type: ignore[no-any-return]

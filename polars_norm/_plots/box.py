@@ -7,11 +7,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from polars_norm._fitting.fitted import Fitted
 from polars_norm._methods import Columns
-from polars_norm._numerics.ops import Record
+from polars_norm._parameters.fitted import Fitted
 from polars_norm._plots import style
-from polars_norm._plots.summary import STAGES, Stages
+from polars_norm._plots.summary import STAGES, Row, Stages
 
 
 def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
@@ -31,14 +30,14 @@ def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
     return style.finish(alt.hconcat(*panels, spacing=24), ". ".join(filter(None, notes)))
 
 
-def _five_numbers(x: pl.Expr) -> Record:
+def _five_numbers(x: pl.Expr) -> dict[str, pl.Expr]:
     levels = {"q1": 0.25, "median": 0.5, "q3": 0.75}
     return {"low": x.min(), "high": x.max()} | {
         k: x.quantile(q, "linear") for k, q in levels.items()
     }
 
 
-def _panel(boxes: list[Record], names: list[str], stage: str) -> Any:
+def _panel(boxes: list[Row], names: list[str], stage: str) -> Any:
     ends = [box[end] for box in boxes for end in ("low", "high") if box[end] is not None]
     number_format = style.number_format(min(ends, default=0), max(ends, default=0))
     axis = alt.Axis(tickCount=5, grid=True, format=number_format, labelFlush=False)

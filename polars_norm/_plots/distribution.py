@@ -6,16 +6,18 @@ import math
 from typing import Any, NamedTuple
 
 import altair as alt
+import numpy as np
 import polars as pl
 
-from polars_norm._fitting.fitted import Fitted
-from polars_norm._fitting.model import Step, run
-from polars_norm._methods import Affine, Columns
-from polars_norm._numerics import np
-from polars_norm._numerics.number import Number
-from polars_norm._numerics.ops import Record
+from polars_norm._drift.baseline import baselines
+from polars_norm._engines.apply import on_array
+from polars_norm._math.exact import Exact, two_sum
+from polars_norm._math.operands import Array
+from polars_norm._methods import Columns
+from polars_norm._methods.affine import is_line
+from polars_norm._parameters.fitted import Fitted
 from polars_norm._plots import style
-from polars_norm._plots.summary import STAGES, Stages, group_labels
+from polars_norm._plots.summary import STAGES, Row, Stages, group_labels
 
 _WIDTH, _HEIGHT = 290, 84
 
@@ -37,14 +39,9 @@ def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
     apart = 1 < groups.height <= len(style.GROUPS)
     stages = Stages(data, fitted, columns, most=6 if apart else 12)
     labels = group_labels(groups) if apart else [""]
-    extents = stages.summarize(_extent)
-    bins = {cell: _bins(found, len(labels)) for cell, found in extents.items()}
-    for i, name in enumerate(stages.names):
-        before, after = (f"{i} {stage}" for stage in STAGES)
-        methods = [link.method for link in stages.model.chains([name])[0].links]
-        if groups.height <= 1 and all(isinstance(m, Affine) and not m.clip for m in methods):
-            bins[after] = _carried(bins[before], extents[before], extents[after]) or bins[after]
-    counts = _counts(stages, bins, apart)
+    while (found := _histograms(stages, len(labels))) is None:
+        stages.values = stages.values.collect().lazy()  # the input differs between reads
+    bins, counts = found
     legend = alt.Legend(
         title=", ".join(fitted.by), symbolType="stroke", symbolStrokeWidth=3, symbolOpacity=1
     )
@@ -70,11 +67,40 @@ def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
     return style.finish(alt.vconcat(*rows, spacing=14), ". ".join(filter(None, notes)))
 
 
-def _extent(x: pl.Expr) -> Record:
+def _histograms(stages: Stages, groups: int) -> tuple[dict[str, Bins], dict[str, Array]] | None:
+    """Choose the bins in one read and count in another. Return None if the two do not agree."""
+    extents = stages.summarize(_extent)
+    bins = {cell: _bins(found, groups) for cell, found in extents.items()}
+    for i, name in enumerate(stages.names):
+        before, after = (f"{i} {stage}" for stage in STAGES)
+        links = stages.model.chains([name])[0].links
+        if stages.model.groups.height <= 1 and all(is_line(link.method) for link in links):
+            bins[after] = _carried(bins[before], extents[before], extents[after]) or bins[after]
+
+    def slot(cell: str) -> pl.Expr:
+        x, (start, step, number, _), found = pl.col(cell), bins[cell], extents[cell]
+        place = ((x - start) / step).clip(0, number - 1).cast(pl.Int64, strict=False)
+        place += pl.col("group").cast(pl.Int64) * number if groups > 1 else 0
+        stray = ~x.is_between(found["low"], found["high"]) if found["n"] else x.is_not_null()
+        return pl.when(stray).then(-1).otherwise(place).alias(cell)
+
+    slots = stages.values.select(map(slot, bins)).unpivot().drop_nulls()
+    tally = slots.group_by("variable", "value").len().collect()
+    if tally["value"].eq(-1).any():
+        return None
+    parts = {cell: tally.filter(variable=cell) for cell in bins}
+    counts = {
+        cell: np.bincount(part["value"].to_numpy(), part["len"], groups * bins[cell].number)
+        for cell, part in parts.items()
+    }
+    return bins, {cell: x.reshape(groups, -1) for cell, x in counts.items()}
+
+
+def _extent(x: pl.Expr) -> dict[str, pl.Expr]:
     return {"n": x.count(), "low": x.min(), "high": x.max(), "whole": (x == x.round()).all()}
 
 
-def _bins(found: Record, groups: int) -> Bins:
+def _bins(found: Row, groups: int) -> Bins:
     low, high = found["low"] or 0.0, found["high"] or 0.0
     if low == high:
         step = max(abs(low), 1.0) / 20
@@ -89,7 +115,7 @@ def _bins(found: Record, groups: int) -> Bins:
     return Bins(low, step, number, base)
 
 
-def _carried(bins: Bins, before: Record, after: Record) -> Bins | None:
+def _carried(bins: Bins, before: Row, after: Row) -> Bins | None:
     """Return the same bins after an affine map, which must not seem to change the shape."""
     if not after["n"] or before["low"] == before["high"] or after["low"] == after["high"]:
         return None
@@ -98,54 +124,26 @@ def _carried(bins: Bins, before: Record, after: Record) -> Bins | None:
     return Bins(start, bins.step * slope, bins.number, _bins(after, 1).base)
 
 
-def _counts(stages: Stages, bins: dict[str, Bins], apart: bool) -> dict[str, Any]:
-    """Return each histogram as an array with a row per group that is drawn."""
-    groups = stages.model.groups.height if apart else 1
-    group = pl.col("group").cast(pl.Int64) if apart else 0
-
-    def slot(cell: str) -> pl.Expr:
-        start, step, number, _ = bins[cell]
-        place = ((pl.col(cell) - start) / step).clip(0, number - 1).cast(pl.Int64, strict=False)
-        return (place + group * number).alias("slot")
-
-    # One at a time: collected together, they would hold the data that they share.
-    plans = [stages.values.group_by(slot(cell)).len().drop_nulls() for cell in bins]
-    tallies = zip(bins.items(), map(pl.LazyFrame.collect, plans), strict=True)
-    return {
-        cell: np.bincount(t["slot"].to_numpy(), t["len"].to_numpy(), groups * b.number).reshape(
-            groups, -1
-        )
-        for (cell, b), t in tallies
-    }
-
-
-def _marks(stages: Stages, i: int) -> tuple[Any, Any]:
+def _marks(stages: Stages, i: int) -> tuple[Array, Array]:
     """Return the first step's centre or range, with a column per group, before and after."""
     name = stages.names[i]
-    s, row = stages.model.cells[name][0]
-    anchor, marks = _landmarks(stages.model.steps[s], row)
-    x = Number(
-        (anchor + marks).reshape(1, -1), (marks - ((anchor + marks) - anchor)).reshape(1, -1)
-    )
-    group = np.tile(np.arange(marks.shape[1]), len(marks))
+    (s, row), links = stages.model.cells[name][0], stages.model.chains([name])[0].links
+    step = stages.model.steps[s]
     with np.errstate(all="ignore"):
-        after = run(stages.model.chains([name])[0].links, x, group, False)
-    return (anchor - stages.bases[i]) + marks, after.reshape(marks.shape)
+        base = baselines(step)[0]
+        ends = {"moments": [base.mean], "quantiles": [base.median]}.get(base.kind)
+        marks = np.array([mark[row] for mark in ends or [base.low, base.high]])
+        if base.after:  # the centre is known after the transform, so go back from there
+            marks = on_array(links[:1], Exact(marks), None, True)
+        anchor = base.anchor[row]
+        return (anchor - stages.bases[i]) + marks, on_array(
+            links, two_sum(anchor, marks), None, False
+        )
 
 
-def _landmarks(step: Step, row: int) -> tuple[Any, Any]:
-    baseline = step.baseline()
-    if baseline.get("after"):  # the centre is known after the transform, so go back from there
-        with np.errstate(all="ignore"):
-            marks = [step.method.inverse(np.zeros(step.known.shape), step.constants)]
-    else:
-        ends = ("low", "high") if baseline["kind"] in ("range", "reach") else ("center",)
-        marks = [np.broadcast_to(baseline[end], step.known.shape) for end in ends]
-    anchor = np.broadcast_to(baseline["anchor"], step.known.shape)[row]
-    return anchor, np.where(step.known[row], [mark[row] for mark in marks], np.nan)
-
-
-def _panel(bins: Bins, counts: Any, marks: Any, base: float, labels: list[str], colour: Any) -> Any:
+def _panel(
+    bins: Bins, counts: Array, marks: Array, base: float, labels: list[str], colour: Any
+) -> Any:
     if not counts.any():
         return (
             style.draw([{"text": "no usable value"}])
@@ -153,7 +151,7 @@ def _panel(bins: Bins, counts: Any, marks: Any, base: float, labels: list[str], 
             .encode(text="text:N")
         )
     base += bins.base
-    rules: list[Record] = [
+    rules: list[Row] = [
         {"x": float(f"{x - bins.base:.9g}"), "g": label}
         for row in marks
         for x, label in zip(row, labels, strict=False)

@@ -7,13 +7,15 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from polars_norm._fitting.drift import MAX_SHIFT, RATIO_RANGE, Drift
-from polars_norm._fitting.fitted import Fitted
+from polars_norm._drift.evidence import Limits
+from polars_norm._drift.report import Drift
+from polars_norm._engines.columns import By
 from polars_norm._methods import Columns
-from polars_norm._numerics.ops import Record
+from polars_norm._parameters.fitted import Fitted
 from polars_norm._plots import style
-from polars_norm._plots.summary import chosen, group_labels
+from polars_norm._plots.summary import Row, chosen, group_labels
 
+MAX_SHIFT, RATIO_RANGE, *_ = Limits()
 _MOST = 40
 _STATUSES = {"drift": style.RED, "unseen": style.PURPLE, "missing": style.GREY, "ok": style.BLUE}
 _SHAPES = ["diamond", "triangle-up", "square", "circle"]
@@ -21,13 +23,15 @@ _FARTHEST = 64.0
 """Ratios beyond this, and 0, are drawn at the edge."""
 
 
-def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
-    report = Drift(data, fitted._model).report()
+def chart(
+    data: pl.DataFrame | pl.LazyFrame, fitted: Fitted, columns: Columns | None, by: By
+) -> Any:
+    report = Drift(data, fitted._model, by, Limits()).report()
     keys = report.get_columns()[: len(fitted.by)]
     groups = pl.Series(group_labels(keys) if keys else [None] * report.height, dtype=pl.String)
     report = report[:, len(keys) :].with_columns(group=groups)
     if columns is not None:
-        report = report.filter(pl.col("column").is_in(chosen(data, fitted, columns)))
+        report = report.filter(pl.col("column").is_in(chosen(data.lazy(), fitted, columns)))
     note = "Shaded: changes too small to matter"
     if report.height > _MOST:
         note += f". The {_MOST} most changed of {report.height:,} rows"
@@ -62,9 +66,7 @@ def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
     return style.finish(alt.hconcat(*panels, spacing=24), note)
 
 
-def _panel(
-    rows: list[Record], field: str, x: alt.X, neutral: float, band: tuple[float, float]
-) -> Any:
+def _panel(rows: list[Row], field: str, x: alt.X, neutral: float, band: tuple[float, float]) -> Any:
     points = [
         {"x": row[field], "from": neutral, "label": row["label"], "status": row["status"]}
         for row in rows

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_norm._fitting import keys
-from polars_norm._fitting.fitted import Fitted
+from polars_norm._engines.columns import col, numbered_names, schema_of, unused_prefix
+from polars_norm._engines.dtypes import is_wide, split
+from polars_norm._math.exact import EXACT_INTEGERS, Exact
+from polars_norm._math.operands import keep
 from polars_norm._methods import Columns
-from polars_norm._numerics.number import EXACT_INTEGERS, is_wide, number
-from polars_norm._numerics.ops import Record, keep
-from polars_norm._scopes.columns import col, numbered_names, schema_of, unused_prefix
+from polars_norm._parameters import keys
+from polars_norm._parameters.empty import as_numbers
+from polars_norm._parameters.fitted import Fitted
 
+Row: TypeAlias = dict[str, Any]
+"""A row of a chart's data."""
 STAGES = ("Before", "After")
 
 
@@ -33,6 +37,7 @@ class Stages:
     def __init__(
         self, data: pl.LazyFrame, fitted: Fitted, columns: Columns | None, most: int
     ) -> None:
+        data = as_numbers(data, fitted.columns)
         schema = schema_of(data)
         self.fitted, self.model = fitted, fitted._model
         self.names, self.note = limited(chosen(data, fitted, columns), most, columns)
@@ -46,7 +51,7 @@ class Stages:
         values = {}
         self.bases = [self._base(name) if is_wide(schema[name]) else 0.0 for name in self.names]
         for i, (copy, name) in enumerate(copies.items()):
-            before = number(col(name), schema[name]).above(self.bases[i])
+            before = split(col(name), schema[name]) - Exact(self.bases[i])
             for stage, x in zip(STAGES, (before, pl.col(copy).cast(pl.Float64)), strict=True):
                 values[f"{i} {stage}"] = keep(x.is_finite(), x)
         self.cells = list(values)
@@ -54,13 +59,13 @@ class Stages:
 
     def _base(self, name: str) -> float:
         s, row = self.model.cells[name][0]
-        anchor = float(self.model.steps[s].fit["anchor"][row, 0])
+        anchor = float(self.model.steps[s].values("anchor")[row, 0])
         return anchor if abs(anchor) >= EXACT_INTEGERS else 0.0
 
-    def summarize(self, ask: Callable[[pl.Expr], Record]) -> dict[str, dict[str, Any]]:
-        """Return aggregates of each column and stage."""
-        found = (self.values.select(**ask(pl.col(cell))).collect() for cell in self.cells)
-        return {cell: row.row(0, named=True) for cell, row in zip(self.cells, found, strict=True)}
+    def summarize(self, ask: Callable[[pl.Expr], dict[str, pl.Expr]]) -> dict[str, Row]:
+        """Return aggregates of each column and stage, from one read."""
+        asked = {cell: pl.struct(**ask(pl.col(cell))) for cell in self.cells}  # type: ignore[call-overload]
+        return self.values.select(**asked).collect().row(0, named=True)
 
 
 def chosen(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> list[str]:

@@ -1,0 +1,1 @@
+"""Where statistics come from, and how formulas meet data."""

@@ -1,0 +1,214 @@
+"""Running the formulas of methods, with known parameters, on blocks and on expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias, cast
+
+import numpy as np
+import polars as pl
+
+from polars_norm._engines.blocks.table import Block
+from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
+from polars_norm._engines.dtypes import as_result, is_wide, split
+from polars_norm._math.exact import Exact, rounded
+from polars_norm._math.operands import (
+    PIECE,
+    Array,
+    V,
+    is_finite,
+    is_zero,
+    keep,
+    let,
+    somewhere,
+    uniform,
+    where,
+)
+from polars_norm._methods import Affine, Method
+from polars_norm._methods.base import Parameters
+
+Spread: TypeAlias = Callable[[Array, slice], Array]
+"""Takes a value for each column and group, and returns it for some rows."""
+
+
+class Link(NamedTuple):
+    """One method with its parameters, for some columns.
+
+    Each array has a row per column and a column per group, or is one number if all are the same.
+
+    Attributes
+    ----------
+    listed
+        Where the method applies. Elsewhere values stay as they are.
+    known
+        Where it has parameters. Elsewhere usable values become null.
+    """
+
+    method: Method
+    columns: Sequence[str]
+    parameters: Parameters[Array]
+    listed: Array | bool = True
+    known: Array | bool = True
+
+    @classmethod
+    def of(
+        cls,
+        method: Method,
+        columns: Sequence[str],
+        p: Parameters[Array],
+        listed: Array,
+        known: Array,
+    ) -> Link:
+        with np.errstate(all="ignore"):
+            p = method._prepared(p)
+        if known.all():
+            return cls(method, columns, {k: uniform(x) if _is_grid(x) else x for k, x in p.items()})
+        # Cells that are never used borrow a neighbour's, to stay off the rare branches.
+        other = known.argmax(axis=1)[:, None]
+        p = {
+            name: np.where(known, x, np.take_along_axis(x, other, 1)) if _is_grid(x) else x
+            for name, x in p.items()
+        }
+        return cls(method, columns, p, listed, known | ~listed).only(np.arange(len(columns)))
+
+    def only(self, rows: Sequence[int] | Array) -> Link:
+        """Return the link for some of its columns."""
+
+        def pick(x: Array) -> Array:
+            return uniform(x[rows]) if _is_grid(x) else x
+
+        p = {name: pick(x) for name, x in self.parameters.items()}
+        listed, known = (pick(cast(Array, x)) for x in (self.listed, self.known))
+        return Link(self.method, [self.columns[i] for i in rows], p, listed, known)
+
+
+def _is_grid(x: object) -> bool:
+    """Whether this is a value per column and group, and not a number or a table of knots."""
+    return isinstance(x, np.ndarray) and x.ndim == 2
+
+
+def run(link: Link, x: Exact[V], by_row: Callable[[Array], V] | None, inverse: bool) -> V:
+    """Apply one link. `by_row` turns a value for each group into one for each row."""
+    method, _, parameters, listed, known = link
+    p = cast(Parameters[V], parameters)
+    if by_row is not None:
+        p = {name: by_row(x) if _is_grid(x) else p[name] for name, x in parameters.items()}
+    if listed is True and known is True:
+        return method._inverse(x.value, p) if inverse else _forward(link, x, p)
+    applies, has_parameters = (
+        by_row(x) if by_row and isinstance(x, np.ndarray) else cast(V, x) for x in (listed, known)
+    )
+    y = value = x.value
+    if listed is not False and known is not False:
+        x = rounded(keep(applies & has_parameters, value), x.distance)
+        y = method._inverse(x.value, p) if inverse else method._forward(_checked(link, x, p), p)
+    return where(applies, where(has_parameters, y, keep(~is_finite(value), value)), value)
+
+
+def _forward(link: Link, x: Exact[V], p: Parameters[V]) -> V:
+    return link.method._forward(_checked(link, x, p), p)
+
+
+def _checked(link: Link, x: Exact[V], p: Parameters[V]) -> Exact[V]:
+    """Return the data as the method reads it. An origin of 0 says that Float64 is enough."""
+    rest = x.distance
+    if not is_zero(rest):
+        rest = where(p.get("origin", 0.0) != 0, rest, 0.0)
+    return rounded(link.method._checked(x.value, link.columns), rest)
+
+
+def on_array(
+    links: Sequence[Link], x: Exact[Array], by_row: Callable[[Array], Array] | None, inverse: bool
+) -> Array:
+    """Apply a chain to a block of values."""
+    for link in links[::-1] if inverse else links:
+        x = Exact(run(link, x, by_row, inverse))
+    return x.anchor
+
+
+def on_expression(
+    links: Sequence[Link],
+    x: pl.Expr,
+    dtype: pl.DataType,
+    group: pl.Expr | None,
+    inverse: bool,
+    lenient: bool = False,
+) -> pl.Expr:
+    """Apply one column's chain. `group` numbers each row's group.
+
+    If `lenient`, a value outside a method's domain gives null, and no error.
+    """
+
+    def step(link: Link, x: Exact[pl.Expr], group: pl.Expr | None) -> pl.Expr:
+        if lenient and link.method._refusal:
+            x = rounded(keep(~link.method._refuses(x.value), x.value), x.distance)
+        by_row = None if group is None else lambda cells: pl.lit(pl.Series(cells[0])).gather(group)
+        return run(link, x, by_row, inverse)
+
+    def later_step(link: Link, y: pl.Expr, group: pl.Expr | None) -> pl.Expr:
+        return step(link, Exact(y), group)
+
+    first, *others = links[::-1] if inverse else links
+    if dtype == pl.Float32 and not others and _suits_float32(first):
+        return step(first, Exact(x), group)  # half the memory traffic
+    y = step(first, split(x, dtype), group)
+    for link in others:
+        y = let(partial(later_step, link), y, group)
+    return as_result(y, dtype)
+
+
+def _suits_float32(link: Link) -> bool:
+    """Whether Float32 arithmetic with these numbers stays within Float32's accuracy rule."""
+    method, _, p, listed, known = link
+    plain = listed is known is True and all(isinstance(x, float) for x in p.values())
+    if not (plain and isinstance(method, Affine) and 1e-30 < p["scale"] < 1e30):
+        return False
+    center, scale = float(p["center"]), np.float32(p["scale"])
+    if (
+        p["origin"]
+        or "slack" in p
+        or not getattr(method, "_is_binary", True)
+        or p["offset"] not in (-1, 0, 1)
+    ):
+        return False
+    if method._has_ends and scale * (1 / scale) != 1:
+        return False
+    return bool(
+        abs(center) <= 4 * scale or (abs(center) < 1e30 and center == np.float32(center).item())
+    )
+
+
+def suits_polars(links: Sequence[Link], rows: int) -> bool:
+    """Whether to leave the arithmetic to Polars: it is quicker where that is light and long."""
+    numbers = (x for link in links for x in link.parameters.values())
+    light = all("values" not in link.method._statistics for link in links)
+    return rows > CHUNK // 2 and light and all(np.shape(x)[-1:] in ((), (1,)) for x in numbers)
+
+
+def on_block(
+    links: Sequence[Link],
+    block: Block,
+    spread: Spread | None,
+    outputs: Sequence[str],
+    inverse: bool,
+) -> list[pl.Series]:
+    """Apply a chain to the columns of a block, a piece at a time."""
+    values = block.values
+    exact = is_wide(block.dtype) and somewhere(links[0].parameters.get("origin", 0.0) != 0)
+    rest = block.rest if exact and not inverse else 0.0
+
+    def piece(rows: slice) -> Array:
+        x = values[:, rows].astype(float, copy=False)
+        lost = rest if isinstance(rest, float) else rest[:, rows]
+        by_row = None if spread is None else lambda cells: spread(cells, rows)
+        return on_array(links, rounded(x, lost), by_row, inverse)
+
+    def work(rows: slice) -> None:
+        y[:, rows] = piece(rows)
+
+    pieces = slices(block.shape[1], max(PIECE // len(values), 4096))
+    y = np.empty(block.shape) if len(pieces) != 1 else piece(pieces[0])
+    if len(pieces) > 1:
+        in_threads(work, pieces, values.size)
+    return block.like(y, outputs, any(link.known is not True for link in links))

@@ -1,0 +1,126 @@
+"""Columns of a DataFrame as NumPy blocks, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
+from polars_norm._engines.columns import Schema
+from polars_norm._engines.dtypes import is_wide, result_dtype, split
+from polars_norm._math.exact import EXACT_INTEGERS, Exact, rounded
+from polars_norm._math.operands import Array
+
+R = TypeVar("R")
+
+
+class Block:
+    """Some columns of one dtype, few enough to fit the cache, or else one.
+
+    Attributes
+    ----------
+    places
+        Where the columns are among those that were chosen.
+    column
+        The columns end to end.
+    """
+
+    def __init__(self, names: Sequence[str], places: Sequence[int], column: pl.Series) -> None:
+        self.names, self.places, self.column, self.dtype = names, places, column, column.dtype
+        self.shape = len(names), column.len() // len(names)
+        self._values: Array | None = None
+        self._rest: Array | float | None = None
+
+    @property
+    def values(self) -> Array:
+        """A row for each column, with NaN for null. It is not copied to change its dtype."""
+        if self._values is None:
+            x = self.column
+            as_it_is = type(self.dtype) in _IN_NUMPY and (
+                self.dtype.is_float() or not x.has_nulls()
+            )
+            self._values = (x if as_it_is else x.cast(pl.Float64)).to_numpy().reshape(self.shape)
+        return self._values
+
+    @property
+    def rest(self) -> Array | float:
+        """What the values lose in Float64."""
+        if self._rest is None:
+            self._rest = 0.0
+            if is_wide(self.dtype) and not (self.dtype.is_integer() and fits_float(self.values)):
+                rest = self.column.to_frame("x").select(split(pl.col("x"), self.dtype).distance)
+                self._rest = rest.to_series().to_numpy().reshape(self.shape)
+        return self._rest
+
+    def exact(self) -> Exact[Array]:
+        return rounded(self.values.astype(float, copy=False), self.rest)
+
+    def like(self, y: Array, names: Sequence[str], gaps: bool = False) -> list[pl.Series]:
+        """Return results as columns. With `gaps` or nulls, NaN is null unless the value was NaN."""
+        gaps = gaps or self.column.has_nulls()
+        flat = pl.Series(y.ravel(), nan_to_null=gaps)
+        if gaps and self.dtype.is_float() and (nans := self.column.alias("x").is_nan()).any():
+            flat = pl.select(pl.when(nans).then(np.nan).otherwise(flat)).to_series()
+        dtype = result_dtype(self.dtype)
+        return _cut(flat if flat.dtype == dtype else flat.cast(dtype), names)
+
+
+_IN_NUMPY = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
+_IN_NUMPY |= {pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
+
+
+def map_blocks(work: Callable[[Block], R], frame: pl.DataFrame, chosen: Schema) -> list[R]:
+    """Do some work on the chosen columns, a block at a time."""
+    names = list(chosen)
+    series = frame.get_columns() if names == frame.columns else list(map(frame.get_column, names))
+    alike: dict[object, list[int]] = {}
+    for place, dtype in enumerate(chosen.values()):
+        alike.setdefault(dtype if type(dtype) is pl.Decimal else type(dtype), []).append(place)
+    width = CHUNK // max(frame.height, 1)
+    batches = [same[part] for same in alike.values() for part in slices(len(same), width)]
+
+    def read(places: list[int]) -> R:
+        column = series[places[0]] if len(places) == 1 else pl.concat([series[i] for i in places])
+        return work(Block([names[i] for i in places], places, column))
+
+    return in_threads(read, batches, len(names) * frame.height)
+
+
+def block_of(column: pl.Series) -> Block:
+    return Block([column.name], [0], column)
+
+
+def to_floats(columns: Sequence[pl.Series]) -> Array:
+    """Return a row for each column, in Float64 and with NaN for null."""
+    floats = [s if s.dtype == pl.Float64 else s.cast(pl.Float64) for s in columns]
+    return pl.concat(floats).to_numpy().reshape(len(columns), columns[0].len())
+
+
+def to_columns(cells: Array, names: Sequence[str]) -> list[pl.Series]:
+    """Return each row of an array as a column, with null for NaN."""
+    return _cut(pl.Series(cells.ravel(), nan_to_null=True), names)
+
+
+def to_lists(flat: pl.Series, sizes: Array) -> pl.Series:
+    """Return consecutive runs of these sizes as a List column."""
+    if not sizes.size:
+        return pl.Series(dtype=pl.List(flat.dtype))
+    starts, lengths = pl.Series(sizes.cumsum() - sizes), pl.Series(sizes)
+    whole = pl.lit(flat.alias("x").implode())
+    return pl.select(whole.list.slice(pl.lit(starts), pl.lit(lengths))).to_series()
+
+
+def _cut(flat: pl.Series, names: Sequence[str]) -> list[pl.Series]:
+    if len(names) == 1:
+        return [flat.alias(names[0])]
+    rows = flat.len() // max(len(names), 1)  # slicing one Series is cheaper than making many
+    return [flat.slice(i * rows, rows).alias(name) for i, name in enumerate(names)]
+
+
+def fits_float(integers: Array) -> bool:
+    """Whether Float64 holds all of these exactly. NaN does not count."""
+    low, high = (end.reduce(integers, axis=None, initial=0) for end in (np.fmin, np.fmax))
+    return bool(low > -EXACT_INTEGERS and high < EXACT_INTEGERS)

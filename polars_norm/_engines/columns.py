@@ -1,0 +1,155 @@
+"""Choosing the columns of a frame, and naming them safely in expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeAlias, TypeVar
+
+import polars as pl
+import polars.selectors as cs
+
+from polars_norm._engines.dtypes import check_numeric
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+Schema: TypeAlias = dict[str, pl.DataType]
+By: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
+
+
+def schema_of(frame: pl.DataFrame | pl.LazyFrame) -> Schema:
+    if isinstance(frame, pl.LazyFrame):
+        return dict(frame.collect_schema())
+    return dict(zip(frame.columns, frame.dtypes, strict=True))
+
+
+def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Return the Series as a frame. `pl.DataFrame` would rename one that is called `""`."""
+    series = list(columns)
+    return series[0].to_frame().hstack(series[1:], in_place=True) if series else pl.DataFrame()
+
+
+def with_series(frame: pl.DataFrame, columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Like `with_columns`, without the cost of planning a query."""
+    new = {column.name: column for column in columns}
+    kept = [new.pop(name) if name in new else frame.get_column(name) for name in frame.columns]
+    return frame_of([*kept, *new.values()])
+
+
+def numbered_names(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Return the Series as the columns "0", "1" and so on, which no Polars method will expand."""
+    return frame_of(s.alias(str(i)) for i, s in enumerate(columns))
+
+
+def col(name: str) -> pl.Expr:
+    """Return the column of exactly this name. `pl.col` would expand `*` and `^a.*$`."""
+    return cs.by_name(name).as_expr() if name == "*" or name[:1] == "^" else pl.col(name)
+
+
+def unused_prefix(names: Collection[str]) -> str:
+    """Return a prefix for temporary columns with which none of the names starts."""
+    prefix = "__norm"
+    while any(name.startswith(prefix) for name in names):
+        prefix += "_"
+    return prefix
+
+
+def check_present(name: str, schema: Schema, role: str = "column") -> None:
+    if name not in schema:
+        shown = ", ".join(f"`{other}`" for other in list(schema)[:12])
+        more = ", ..." if len(schema) > 12 else ""
+        raise pl.exceptions.ColumnNotFoundError(
+            f"{role} `{name}` is missing; check its name against the frame's: {shown}{more}"
+        )
+
+
+def key_names(by: By, schema: Schema, argument: str = "by") -> list[str]:
+    if by is None:
+        return []
+    names: list[str] = []
+    for item in [by] if isinstance(by, str | pl.Expr) or not isinstance(by, Iterable) else by:
+        if isinstance(item, str):
+            check_present(item, schema, f"`{argument}` column")
+            names.append(item)
+        elif not (isinstance(item, pl.Expr) and item.meta.is_column_selection()):
+            raise TypeError(
+                f"`{argument}` must be names or selectors, got {item!r}; "
+                "add a computed key as a column first"
+            )
+        elif found := expand(item, schema):
+            names += found
+        else:
+            raise ValueError(f"`{argument}={item}` matches no column; widen it, or leave it out")
+    return list(dict.fromkeys(names))
+
+
+def weight_names(weights: str | None, schema: Schema) -> list[str]:
+    if weights is None:
+        return []
+    check_present(weights, schema, "`weights` column")
+    check_numeric(weights, schema[weights])
+    return [weights]
+
+
+def expand(selector: pl.Expr, schema: Schema) -> list[str]:
+    return pl.LazyFrame(schema=schema).select(selector).collect_schema().names()
+
+
+def choose(
+    columns: Sequence[str | pl.Expr] | None,
+    schema: Schema,
+    reserved: Collection[str] = (),
+    also: Callable[[pl.DataType], bool] = lambda dtype: False,
+) -> Schema:
+    """Return the chosen columns, which are numeric or of a dtype that is `also` accepted.
+
+    Keys, weights and orderings are `reserved`.
+    """
+    if columns is None:
+        numeric = {kind for kind in {type(t) for t in schema.values()} if kind.is_numeric()}
+        chosen = {n: t for n, t in schema.items() if type(t) in numeric and n not in reserved}
+        if not chosen:
+            raise ValueError("the frame has no numeric column to work on; cast one first")
+        return chosen
+    chosen = {}
+    for item in columns:
+        if not isinstance(item, str):
+            chosen |= {n: schema[n] for n in expand(item, schema) if n not in reserved}
+        elif item in reserved:
+            raise ValueError(
+                f"column `{item}` is a key, the weights or the order here; "
+                "leave it out, or use a copy of it"
+            )
+        else:
+            check_present(item, schema)
+            chosen[item] = schema[item]
+    if not chosen:
+        wanted = ", ".join(map(str, columns)) or "[]"
+        raise ValueError(f"the selection {wanted} matches no column to work on; widen it")
+    for name, dtype in chosen.items():
+        if not also(dtype):
+            check_numeric(name, dtype)
+    return chosen
+
+
+def beside_keys(keys: Iterable[pl.Series], fields: list[pl.Series]) -> pl.DataFrame:
+    """Return a report. A key that has the name of a field is called `key:<name>`."""
+    taken = {field.name for field in fields}
+    return frame_of([key.alias(key_label(key.name, taken)) for key in keys] + fields)
+
+
+def key_label(name: str, taken: Collection[str]) -> str:
+    return f"key:{name}" if name in taken or name.startswith("key:") else name
+
+
+def output_names(names: Iterable[str], suffix: str, taken: Collection[str]) -> list[str]:
+    if not isinstance(suffix, str):
+        raise TypeError(f"`suffix` must be text, got {suffix!r}")
+    if not suffix:
+        return list(names)
+    outputs = [name + suffix for name in names]
+    for output in outputs:
+        if output in taken:
+            raise ValueError(
+                f"`suffix={suffix!r}` would overwrite column `{output}`; "
+                "choose another suffix, or drop that column first"
+            )
+    return outputs

@@ -1,0 +1,1 @@
+"""The engine for values that are not here yet: native Polars expressions."""

@@ -1,0 +1,66 @@
+"""A recipe as one expression, which works wherever the bare formula does.
+
+Polars evaluates a subexpression again wherever it is written. A column that is wrapped in a list
+is evaluated once, however often `pl.element()` names it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from polars_norm._engines.dtypes import as_result
+from polars_norm._engines.native.formulas import Parts, Stage, recipe
+from polars_norm._math.operands import let
+from polars_norm._methods import Estimator
+from polars_norm._methods.summaries import Summary
+
+_LARGE = 200
+"""The length, as text, from which an input that no list can wrap is worth a struct."""
+
+
+def estimate(method: Estimator, x: pl.Expr, dtype: pl.DataType, w: pl.Expr | None) -> pl.Expr:
+    """Return a column transformed with its own statistics, or its summary."""
+    in_list, scalar = _fits_in_list(x), isinstance(method, Summary)
+
+    def formula(given: Parts) -> pl.Expr:
+        parts, stages, unusable = recipe(method, given["x"], dtype, given.get("w"), in_list)
+        y = _in_list(parts, stages, scalar) if in_list else stages[0](parts)
+        return y if unusable is None else y.fill_null(unusable)
+
+    return as_result(once(formula, {"x": x} | ({} if w is None else {"w": w}), scalar), dtype)
+
+
+def once(formula: Stage, given: Parts, scalar: bool = False) -> pl.Expr:
+    """Return the formula, with a computed `x` evaluated only once, so that calls can nest."""
+    x = given["x"]
+    if x.meta.is_column():
+        return formula(given)
+    if _fits_in_list(x):
+        return _in_list(given, [formula], scalar)
+    if len(str(x)) < _LARGE:
+        return formula(given)
+    named: Callable[..., pl.Expr] = lambda *parts: formula(dict(zip(given, parts, strict=True)))  # noqa: E731
+    y = let(named, *given.values())
+    return y.first() if scalar else y
+
+
+def _fits_in_list(x: pl.Expr) -> bool:
+    """Whether `x` may be wrapped: not in `arr.eval` or a struct, nor if it must broadcast."""
+    try:
+        return bool(x.meta.root_names()) and not x.meta.is_scalar()
+    except pl.exceptions.PolarsError:  # it cannot tell for nested data, such as our own lists
+        return True
+
+
+def _in_list(parts: Parts, stages: Sequence[Stage], scalar: bool) -> pl.Expr:
+    element = pl.element()
+    if len(parts) == 1:
+        lists, inner = parts["x"].implode(), {"x": element}
+    else:
+        lists = pl.struct(**parts, schema=None, eager=False).implode()
+        inner = {name: element.struct.field(name) for name in parts}
+    for stage in stages:
+        lists, inner = lists.list.eval(stage(inner)), {"x": element}
+    return lists.list.first() if scalar else lists.explode(empty_as_null=False)

@@ -1,0 +1,181 @@
+"""A method and its statistics as expressions: mask, condition, measure, apply."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import polars as pl
+
+from polars_norm._engines.dtypes import is_wide, split
+from polars_norm._math.exact import NOISE, Exact, noise_of
+from polars_norm._math.operands import is_zero, keep, plus, refuse, true_divide
+from polars_norm._methods import Estimator, Method
+from polars_norm._methods.affine import is_line, is_unitless
+from polars_norm._methods.base import NEGATIVE_WEIGHT
+from polars_norm._methods.statistics import EXTREMES, MOMENTS, NATIVE, QUANTILES, Statistics
+from polars_norm._methods.summaries import Summary
+
+Parts: TypeAlias = dict[str, pl.Expr]
+Stage: TypeAlias = Callable[[Parts], pl.Expr]
+_MAX = sys.float_info.max
+_LEAST = pl.lit(1e-300, pl.Float64)
+"""The smallest unit whose reciprocal is safely finite."""
+
+
+class Recipe(NamedTuple):
+    """How to compute a result so that a caller can keep each step from being repeated.
+
+    Attributes
+    ----------
+    parts
+        Elementwise expressions. `x` has the usable values, and null for the others.
+    stages
+        The first reads the parts, and each later one reads the result before it as `x`.
+    unusable
+        The result where the last stage gives null, if that is not null itself.
+    """
+
+    parts: Parts
+    stages: list[Stage]
+    unusable: pl.Expr | None = None
+
+
+def is_native(method: Estimator) -> bool:
+    return NATIVE.issuperset(method._statistics)
+
+
+def is_finite(x: pl.Expr) -> pl.Expr:
+    return x.is_between(-_MAX, _MAX)  # quicker than `is_finite`
+
+
+def checked_weights(w: pl.Expr, name: str) -> pl.Expr:
+    """Return the weights in Float64, with null for those that do not count."""
+    w = w.cast(pl.Float64)
+    w = refuse(w.is_between(-_MAX, 0, "left"), NEGATIVE_WEIGHT, [name], w)
+    return keep(w.is_between(0, _MAX, "right"), w)
+
+
+def recipe(
+    method: Estimator, x: pl.Expr, dtype: pl.DataType, weights: pl.Expr | None, staged: bool
+) -> Recipe:
+    """Return the recipe for a transform or a summary. It has one stage unless it may be `staged`."""
+    wanted, data = frozenset(method._statistics), split(x, dtype)
+    usable = keep(is_finite(data.value), data.value) if dtype.is_float() else data.value
+    parts = {"x": usable}
+    if weights is not None:
+        parts = {"x": keep(weights.is_not_null(), usable), "w": keep(usable.is_not_null(), weights)}
+    if dtype in (pl.Int64, pl.UInt64) and weights is None and wanted.isdisjoint(QUANTILES):
+        parts, dtype = {"x": x}, dtype
+    elif is_wide(dtype):
+        parts["rest"] = data.distance
+    if isinstance(method, Summary):
+        return Recipe(parts, [lambda parts: method._value(_measure(method, parts, dtype)[1])])
+    assert isinstance(method, Method)
+    if weights is not None or (dtype.is_float() and not is_line(method)):
+        parts["all"] = data.value  # values that are left out go through the formula too
+    unusable = data.value if dtype.is_float() else None
+    if weights is not None and unusable is not None:
+        unusable = keep(~is_finite(unusable), unusable)
+    if staged and dtype == pl.Float64 and weights is None and is_unitless(method):
+        return Recipe(parts, [_conditioned, lambda parts: _standardized(method, parts)], unusable)
+    return Recipe(parts, [lambda parts: _apply(method, *_measure(method, parts, dtype))], unusable)
+
+
+def _apply(method: Method, x: Exact[pl.Expr], stats: Statistics[pl.Expr]) -> pl.Expr:
+    return method._forward(x, method._prepared(method._parameters(stats)))
+
+
+def _conditioned(parts: Parts) -> pl.Expr:
+    """Return the values near 0 and within about ±1, or 0 if they differ only by noise."""
+    x = parts["x"]
+    excess = x.max() - x.min() - x.max().abs() * NOISE
+    return (x - x.first(ignore_nulls=True)) / excess.clip(0).replace(0, float("inf")).clip(_LEAST)
+
+
+def _standardized(method: Method, parts: Parts) -> pl.Expr:
+    x, stats = parts["x"], Statistics[pl.Expr]()
+    stats.n, stats.mean, stats.std = _count(x), Exact(x.mean()), x.std(ddof=0)
+    return _apply(method, Exact(x), stats)
+
+
+class _Data(Exact[pl.Expr]):
+    """A column that is divided by an aggregate, which Polars would do through its reciprocal."""
+
+    __slots__ = ()
+
+    def scaled(self, center: Exact[pl.Expr], scale: pl.Expr, exactly: bool) -> pl.Expr:
+        return true_divide(self - center, scale)
+
+
+def _measure(
+    method: Estimator, parts: Parts, dtype: pl.DataType
+) -> tuple[Exact[pl.Expr], Statistics[pl.Expr]]:
+    """Return the data to transform, and the statistics of the usable values."""
+    wanted, stats = frozenset(method._statistics), Statistics[pl.Expr]()
+    x, w, rest = parts["x"], parts.get("w"), parts.get("rest", 0.0)
+    whole = dtype in (pl.Int64, pl.UInt64) and is_zero(rest)
+    value = parts.get("all", x.cast(pl.Float64) if whole else x)
+    # Distances from one of the values lose nothing to an offset, and are 0 for a constant.
+    if whole:  # a difference that wraps is right as unsigned
+        anchor, lift = x.min().cast(pl.Float64), split(x.min(), dtype).distance
+        d = (x - x.min()).reinterpret(signed=False).cast(pl.Float64)
+        low, high = 0.0, (x.max() - x.min()).reinterpret(signed=False).cast(pl.Float64)
+        data = _Data(anchor, d, value)
+    else:
+        anchor, lift = _pick(x, x, w, wanted), 0.0
+        d, low, high = x - anchor, x.min() - anchor, x.max() - anchor
+        data = _Data(anchor, value - anchor, value)
+        if isinstance(rest, pl.Expr):
+            lift = _pick(keep(x.is_not_null(), rest), x, w, wanted)
+            d, data = d + (rest - lift), _Data(anchor, (value - anchor) + (rest - lift), value)
+            low, high = d.min(), d.max()
+    lift = lift if isinstance(method, Summary) else 0.0  # it cancels in a transform
+
+    def at(distance: pl.Expr | float) -> Exact[pl.Expr]:
+        return Exact(anchor, plus(distance, lift))
+
+    stats.n = _count(x) if w is None else w.sum()
+    if w is not None:
+        stats.fractional = (w != w.round()).any()
+    if not wanted.isdisjoint(EXTREMES):
+        plain = is_zero(rest) and not whole
+        stats.min, stats.max = (Exact(x.min()), Exact(x.max())) if plain else (at(low), at(high))
+        data = _Data(value) if plain and wanted <= EXTREMES else data
+    if dtype == pl.Float64:
+        stats.noise = noise_of(x.max() - x.min(), x.max().abs())
+    if not wanted.isdisjoint(MOMENTS):
+        # In units of the range, the squares of Float64 are neither too large nor too small.
+        unit = (x.max() - x.min()).clip(_LEAST) if dtype == pl.Float64 else None
+        u = d if unit is None else d / unit
+        std = u.std(ddof=0) if w is None else _average((u - _average(u, w)).pow(2), w).sqrt()
+        stats.mean, stats.std = at(_average(d, w)), std if unit is None else std * unit
+        if "moment" in wanted:
+            stats.moment = _average(((u - _average(u, w)) / std).pow(vars(method)["order"]), w)
+    if not wanted.isdisjoint(("median", "mad")):
+        stats.median, stats.mad = at(d.median()), (d - d.median()).abs().median()
+    if not wanted.isdisjoint(("low", "high", "iqr")):
+        levels = vars(method)["quantile_range"]
+        ends = (
+            at(d.quantile(q, "linear")) if "median" in wanted else Exact(x.quantile(q, "linear"))
+            for q in levels
+        )
+        stats.low, stats.high = ends
+        stats.iqr = stats.high - stats.low
+    return data, stats
+
+
+def _pick(of: pl.Expr, x: pl.Expr, w: pl.Expr | None, wanted: frozenset[str]) -> pl.Expr:
+    """Return the anchor, or its rest: a value that is in the thick of the data, for its spread."""
+    if "median" in wanted:
+        return x.quantile(0.5, "lower") if of is x else pl.lit(0.0)
+    return of.first(ignore_nulls=True) if w is None else of.max_by(w)
+
+
+def _count(x: pl.Expr) -> pl.Expr:
+    return x.count().cast(pl.Float64)
+
+
+def _average(x: pl.Expr, w: pl.Expr | None) -> pl.Expr:
+    return x.mean() if w is None else (x * w).sum() / w.sum().replace(0.0, None)

@@ -1,0 +1,145 @@
+"""Unit length along the rows of a frame, and within lists and arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_norm._engines.blocks.table import block_of, to_floats
+from polars_norm._engines.blocks.threads import CHUNK
+from polars_norm._engines.columns import (
+    Frame,
+    Schema,
+    choose,
+    col,
+    output_names,
+    schema_of,
+    unused_prefix,
+    with_series,
+)
+from polars_norm._engines.dtypes import as_result, check_numeric, split
+from polars_norm._math.operands import (
+    Array,
+    V,
+    between,
+    branch,
+    is_finite,
+    let,
+    sqrt,
+    where,
+    zero_to_one,
+)
+from polars_norm._methods import options
+from polars_norm._methods.base import Selection
+
+Fold: TypeAlias = Callable[[str, Callable[[V], V]], V]
+"""Takes "sum" or "max", and a function of an element, and reduces each vector."""
+_BOOST = 2.0**600
+
+
+def check_p(p: float) -> float:
+    return float(options.choice("p", p, 1, 2, math.inf))
+
+
+def is_vector(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.List | pl.Array)
+
+
+def unit(frame: Frame, columns: Selection, p: float, suffix: str) -> Frame:
+    """Scale the chosen numeric columns as one vector, and each List or Array column by itself."""
+    schema = schema_of(frame)
+    chosen = choose(columns, schema, also=is_vector)
+    outputs = output_names(chosen, suffix, schema)
+    across = {name: dtype for name, dtype in chosen.items() if not is_vector(dtype)}
+    if isinstance(frame, pl.LazyFrame):
+        return _plan(frame, chosen, across, outputs, p)
+    if across != chosen or frame.height > CHUNK // 4:
+        return _plan(frame.lazy(), chosen, across, outputs, p).collect()
+    series = [frame[name] for name in chosen]
+    x = to_floats(series)
+
+    def fold(how: str, f: Callable[[Array], Array]) -> Array:
+        total: Array = getattr(f(x), how)(axis=0)
+        return total
+
+    with np.errstate(all="ignore"):
+        results = zip(series, x / _length(fold, fold, p), outputs, strict=True)
+    return with_series(frame, (block_of(s).like(y, [name])[0] for s, y, name in results))
+
+
+def _plan(
+    data: pl.LazyFrame, chosen: Schema, across: Schema, outputs: list[str], p: float
+) -> pl.LazyFrame:
+    temp = unused_prefix([*schema_of(data), *outputs])
+    values = {name: split(col(name), dtype).value for name, dtype in across.items()}
+
+    def fold(how: str, f: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+        return (pl.sum_horizontal if how == "sum" else pl.max_horizontal)(map(f, values.values()))
+
+    if values:  # the rare rows go through an array, which keeps the plan small
+        norm = _length(fold, _fold_within(pl.concat_arr(values.values()), "arr"), p)
+        data = data.with_columns(norm.alias(temp))
+    results = (
+        as_result(values[name] / pl.col(temp), dtype)
+        if name in values
+        else within(col(name), dtype, name, p)
+        for name, dtype in chosen.items()
+    )
+    return data.with_columns(map(pl.Expr.alias, results, outputs)).drop(temp, strict=False)
+
+
+def _length(fold: Fold[V], fold_rarely: Fold[V], p: float) -> V:
+    """Return the p-norm of each vector's finite elements, or 1 for a zero vector."""
+
+    def norm(fold: Fold[V], element: Callable[[V], V]) -> V:
+        if p == 2:
+            return sqrt(fold("sum", lambda x: element(x) ** 2))
+        return fold("sum" if p == 1 else "max", lambda x: abs(element(x)))
+
+    def boosted(boost: float) -> V:
+        return norm(fold_rarely, lambda x: where(is_finite(x), x * boost, 0.0)) / boost
+
+    def carefully() -> V:
+        return let(choose, boosted(1 / _BOOST), boosted(1.0), boosted(_BOOST))
+
+    def choose(large: V, usual: V, small: V) -> V:
+        return where(usual > 1e100, large, where(usual > 1e-100, usual, zero_to_one(small)))
+
+    quick = norm(fold, lambda x: x)
+    return branch(between(quick, 1e-100, 1e100), lambda: quick, carefully)
+
+
+def _fold_within(x: pl.Expr, namespace: str) -> Fold[pl.Expr]:
+    def fold(how: str, f: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+        mapped = getattr(x, namespace).eval(f(pl.element()))
+        total: pl.Expr = getattr(getattr(mapped, namespace), how)()
+        return total
+
+    return fold
+
+
+def within(x: pl.Expr, dtype: pl.DataType, name: str, p: float) -> pl.Expr:
+    """Return each list or array of the column at unit length."""
+    if not isinstance(dtype, pl.List | pl.Array):
+        raise TypeError(
+            f"column `{name}` is {dtype}, not a List or an Array; to give each row of several "
+            "columns unit length, call `unit` on the frame"
+        )
+    inner = dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
+    check_numeric(name, inner)
+    namespace = "list" if isinstance(dtype, pl.List) else "arr"
+
+    def cast(x: pl.Expr, to: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+        result: pl.Expr = x if inner == pl.Float64 else getattr(x, namespace).eval(to(pl.element()))
+        return result
+
+    def scaled(x: pl.Expr) -> pl.Expr:
+        fold = _fold_within(x, namespace)
+        return x / _length(fold, fold, p).fill_null(1.0)
+
+    y = let(scaled, cast(x, lambda element: element.cast(pl.Float64)))
+    return cast(y, lambda element: as_result(element, inner))

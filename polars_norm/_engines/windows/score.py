@@ -1,0 +1,161 @@
+"""Scaling each row by its window, on frames and in expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_norm._engines import bridge
+from polars_norm._engines.blocks.groups import Groups
+from polars_norm._engines.blocks.table import Block, block_of, map_blocks, to_columns
+from polars_norm._engines.blocks.threads import in_threads
+from polars_norm._engines.columns import (
+    By,
+    Frame,
+    Schema,
+    choose,
+    key_names,
+    output_names,
+    schema_of,
+    with_series,
+)
+from polars_norm._engines.dtypes import result_dtype, with_dtype
+from polars_norm._engines.windows.kinds import Window
+from polars_norm._engines.windows.measure import Decay, measure
+from polars_norm._engines.windows.scans import Spans
+from polars_norm._engines.windows.timeline import Timeline
+from polars_norm._math.exact import Exact, cut
+from polars_norm._math.operands import Array, plus
+from polars_norm._methods import options
+
+_STATS = ("_center", "_scale", "_offset")
+
+
+def on_frame(
+    frame: Frame, window: Window, order_by: By, by: By, suffix: str, keep_stats: bool
+) -> Frame:
+    schema = schema_of(frame)
+    keys, order = key_names(by, schema), key_names(order_by, schema, "order_by")
+    chosen = choose(window.method.columns, schema, keys + order)
+    window.check_order(order)
+    if window.duration is not None:
+        window.duration.check(order[0], schema[order[0]])
+    scaled = dict(zip(chosen, output_names(chosen, suffix, schema), strict=True))
+    stats = _STATS if options.flag("keep_stats", keep_stats) else ()
+    for name in {name + stat for name in chosen for stat in stats} & {*schema, *scaled.values()}:
+        raise ValueError(f"`keep_stats` would overwrite column `{name}`; rename or drop it first")
+
+    def outputs(names: Sequence[str]) -> Schema:
+        dtypes: Schema = {}
+        for name in names:
+            dtypes[scaled[name]] = result_dtype(chosen[name])
+            dtypes |= {name + stat: pl.Float64() for stat in stats}
+        return dtypes
+
+    def compute(rows: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
+        groups = Groups.of([rows[key] for key in keys], rows.height)
+        blocks = map_blocks(lambda block: block, rows, {name: chosen[name] for name in names})
+        results = _score(window, blocks, groups, [rows[name] for name in order], bool(stats))
+        found = []
+        for block, (y, *parameters) in zip(blocks, results, strict=True):
+            found += block.like(y, [scaled[name] for name in block.names], gaps=True)
+            for stat, x in zip(stats, parameters, strict=True):
+                found += to_columns(x, [name + stat for name in block.names])
+        by_name = {column.name: column for column in found}
+        return [by_name[name] for name in outputs(names)]
+
+    if isinstance(frame, pl.DataFrame):
+        return with_series(frame, compute(frame, list(chosen)))
+    return bridge.with_columns(frame, list(chosen), keys + order, outputs, compute)
+
+
+def on_expression(
+    window: Window, x: pl.Expr, dtype: pl.DataType, order_by: Sequence[pl.Expr]
+) -> pl.Expr:
+    def checked(times: pl.Expr, dtype: pl.DataType, name: str) -> pl.Expr:
+        if window.duration is not None:
+            window.duration.check(name, dtype)
+        return times
+
+    def compute(columns: list[pl.Series], groups: Groups) -> pl.Series:
+        block = block_of(columns[0])
+        y = _score(window, [block], groups, columns[1:], False)[0][0]
+        return block.like(y, ["y"], gaps=True)[0]
+
+    inputs = [x, *(with_dtype(times, checked) for times in order_by)]
+    return bridge.expression(inputs, compute, result_dtype(dtype))
+
+
+def _score(
+    window: Window,
+    blocks: Sequence[Block],
+    groups: Groups,
+    order_by: Sequence[pl.Series],
+    keep_stats: bool,
+) -> list[Array]:
+    """Return each block's results, and after them any statistics. NaN stands for null."""
+    layers, size = 4 if keep_stats else 1, groups.rows * sum(len(b.names) for b in blocks)
+    results = [np.empty((layers, *block.shape)) for block in blocks]
+    if not groups.rows:
+        return results
+    timeline = Timeline(window, groups, order_by)
+    pairs = list(zip(blocks, results, strict=True))
+    read = in_threads(lambda pair: _series(*pair, timeline), pairs, size)
+    all_series = [series for part in read for series in part]
+
+    def work(rows: slice) -> None:
+        spans = timeline.spans(rows)
+        in_threads(lambda series: series.score(window, spans, rows), all_series, size)
+
+    in_threads(work, timeline.pieces(), size)
+    if timeline.order is None:
+        return results
+    back = np.empty_like(timeline.order)
+    back[timeline.order] = np.arange(groups.rows)
+    return in_threads(lambda y: y.take(back, axis=-1, mode="clip"), results, size)
+
+
+def _series(block: Block, result: Array, timeline: Timeline) -> list[_Series]:
+    x, order, float64 = block.exact(), timeline.order, block.dtype == pl.Float64
+    x = x if order is None else cut(x, lambda a: a.take(order, axis=1, mode="clip"))
+    usable = np.isfinite(x.anchor)
+    if usable.all():
+        return [_Series(x, None, result, timeline.decay, float64)]
+    return [
+        _Series(cut(x, lambda a: a[row]), usable[row][0], result[:, row], timeline.decay, float64)  # noqa: B023
+        for row in (slice(i, i + 1) for i in range(len(usable)))
+    ]
+
+
+class _Series:
+    """Columns in order of time that are usable in the same rows, and where their results go."""
+
+    def __init__(
+        self,
+        x: Exact[Array],
+        usable: Array | None,
+        result: Array,
+        decay: Decay | None,
+        float64: bool,
+    ) -> None:
+        self.x, self.result, self.float64 = x, result, float64
+        self.values, self.decay, self.rank = x, decay, None
+        if usable is not None:
+            kept = np.flatnonzero(usable)
+            self.values = cut(x, lambda a: a.take(kept, axis=1, mode="clip"))
+            self.decay = decay and Decay(decay.ticks[kept], decay.half_life)
+            self.rank = np.append(0, usable.cumsum())
+
+    def score(self, window: Window, spans: Spans, rows: slice) -> None:
+        method, result = window.method, self.result[..., rows]
+        spans = spans if self.rank is None else spans.among(self.rank)
+        cold = np.flatnonzero(spans.n < min(window.min_samples, 2**62))
+        if cold.size < result.shape[-1]:
+            p = method._parameters(measure(self.values, spans, method, self.decay, self.float64))
+            result[0] = method._forward(cut(self.x, lambda a: a[:, rows]), p)
+            if len(result) > 1:
+                result[1], result[2] = plus(p["origin"], p["center"]), p["scale"]
+                result[3] = p["offset"]
+        result[..., cold] = np.nan

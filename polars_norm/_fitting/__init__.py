@@ -1,1 +1,0 @@
-"""Fits: taking them, storing them, applying them and combining them."""

@@ -1,0 +1,1 @@
+"""Fits: making, merging, storing and applying them."""

@@ -1,0 +1,157 @@
+"""A fit in memory, and the chains of formulas that it amounts to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_norm._engines.apply import Link
+from polars_norm._engines.blocks.measure import parameters_of, set_noise
+from polars_norm._math.exact import Exact
+from polars_norm._math.operands import Array
+from polars_norm._methods import Method
+from polars_norm._methods.statistics import LOCATIONS, Statistics
+
+Fields: TypeAlias = dict[str, Array]
+"""Fields of the parameter frame, each with a row per column and a column per group."""
+_FIELD_OF = {"iqr": "spread", "mad": "spread", "low": "min", "high": "max"}
+
+
+def field_of(statistic: str) -> str:
+    return _FIELD_OF.get(statistic, statistic)
+
+
+def store(stats: Statistics[Array], method: Method) -> Fields:
+    """Return settled statistics as fields, with what drift reports and merges need as well."""
+    found, zeros = vars(stats), np.zeros(stats.n.shape)
+    fields = {name: found[name] for name in ("n", "missing", "std", "fractional") if name in found}
+    fields |= {"anchor": stats.mean.anchor + zeros, "mean": stats.mean.distance}
+    if stats.noise is not None:  # a merge must be able to tell whether it is still noise
+        ends = {"min": stats.min, "max": stats.max}
+        fields |= {k: np.where(stats.noise > 0, x.distance, np.nan) for k, x in ends.items()}
+    for name in method._statistics:
+        if name != "values":
+            x = found[name]
+            fields[field_of(name)] = x.distance if isinstance(x, Exact) else x
+    return {"spread": stats.std} | fields if "std" in method._statistics else fields
+
+
+@dataclass(eq=False)
+class Step:
+    """One method, at one place in the chains of some columns.
+
+    Attributes
+    ----------
+    listed
+        Where the fit has a row.
+    known
+        Where that row has parameters, because there was a usable value.
+    """
+
+    method: Method
+    index: int
+    columns: Sequence[str]
+    dtypes: Sequence[str]
+    fields: Fields
+    listed: Array
+    known: Array
+
+    def values(self, name: str) -> Array:
+        """Return a field as it is stored: without parameters, it has only its counts."""
+        x = self.fields.get(name)
+        if x is None:
+            return np.full(self.known.shape, np.nan)
+        if name in ("n", "missing"):
+            return np.where(self.listed, x, 0.0)
+        return x if self.known.all() else np.where(self.known, x, np.nan)
+
+    def has_dtype(self, name: str) -> Array:
+        return np.equal(self.dtypes, name)[:, None]
+
+    def statistics(self) -> Statistics[Array]:
+        """Return the statistics that the fields hold."""
+        stats, anchor = Statistics[Array](), self.values("anchor")
+        for name in {"n", "std", "min", "max", *self.method._statistics} - {"knots"}:
+            x = self.values(field_of(name))
+            setattr(stats, name, Exact(anchor, x) if name in LOCATIONS else x)
+        if "knots" in self.fields:
+            stats.knots = Exact(anchor, self.fields["knots"])
+        stats.fractional = self.fields.get("fractional")
+        set_noise(stats, self.has_dtype("Float64"))
+        return stats
+
+    def derived(self, stats: Statistics[Array] | None = None) -> Fields:
+        """Return the parameters that follow from the statistics."""
+        with np.errstate(all="ignore"):
+            p = parameters_of(self.method, stats or self.statistics(), self.has_dtype("Decimal"))
+        return {
+            k: x + np.zeros(self.known.shape) if isinstance(x, float) else x for k, x in p.items()
+        }
+
+    @cached_property
+    def parameters(self) -> Fields:
+        stored = self.method._stored
+        return {name: self.values(name) for name in stored} if stored else self.derived()
+
+
+class Chain(NamedTuple):
+    """The links that some of the requested columns, at these `places`, go through together."""
+
+    places: Sequence[int]
+    links: list[Link]
+
+
+@dataclass
+class Model:
+    """The groups, as a frame of keys with no columns if there are none, and the steps."""
+
+    groups: pl.DataFrame
+    columns: list[str]
+    steps: list[Step]
+
+    @cached_property
+    def cells(self) -> dict[str, list[tuple[int, int]]]:
+        """Each column's steps in order, as the place of the step and of the column in it."""
+        cells: dict[str, list[tuple[int, int]]] = {name: [] for name in self.columns}
+        for s, step in sorted(enumerate(self.steps), key=lambda pair: pair[1].index):
+            for row, name in enumerate(step.columns):
+                cells[name].append((s, row))
+        return cells
+
+    @cached_property
+    def complete(self) -> bool:
+        """Whether every group has parameters for every column."""
+        return all(step.known.all() for step in self.steps)
+
+    def coverage(self, column: str) -> tuple[Array, Array]:
+        """Return whether each group has a row for the column, and whether it has parameters."""
+        cells = [(self.steps[s], row) for s, row in self.cells[column]]
+        listed = np.any([step.listed[row] for step, row in cells], axis=0)
+        known = np.all([step.known[row] | ~step.listed[row] for step, row in cells], axis=0)
+        return listed, listed & known
+
+    def chains(self, columns: Sequence[str]) -> list[Chain]:
+        """Group the columns by the steps that they go through."""
+        if len(self.steps) == 1 and columns == self.steps[0].columns:
+            step = self.steps[0]
+            link = Link.of(step.method, columns, step.parameters, step.listed | True, step.known)
+            return [Chain(range(len(columns)), [link])]
+        alike: dict[tuple[int, ...], list[int]] = {}
+        for place, name in enumerate(columns):
+            alike.setdefault(tuple(s for s, _ in self.cells[name]), []).append(place)
+        return [Chain(at, self._links([columns[i] for i in at])) for at in alike.values()]
+
+    def _links(self, columns: list[str]) -> list[Link]:
+        whole = True if self.complete else np.array([self.coverage(name)[1] for name in columns])
+        links = []
+        for i, (s, _) in enumerate(self.cells[columns[0]]):
+            step, rows = self.steps[s], [self.cells[name][i][1] for name in columns]
+            p = {name: x[rows] if x.ndim == 2 else x for name, x in step.parameters.items()}
+            listed, known = step.listed[rows] | np.logical_not(whole), step.known[rows] & whole
+            links.append(Link.of(step.method, columns, p, listed, known))
+        return links
