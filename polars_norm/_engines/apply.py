@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias, cast
 
@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_norm._engines.blocks.table import Block
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
+from polars_norm._engines.columns import col, schema_of, unused_prefix
 from polars_norm._engines.dtypes import as_result, is_wide, split
 from polars_norm._math.exact import Exact, rounded
 from polars_norm._math.operands import (
@@ -27,6 +28,7 @@ from polars_norm._math.operands import (
 )
 from polars_norm._methods import Affine, Method
 from polars_norm._methods.base import Parameters
+from polars_norm._methods.statistics import NATIVE
 
 Spread: TypeAlias = Callable[[Array, slice], Array]
 """Takes a value for each column and group, and returns it for some rows."""
@@ -83,6 +85,14 @@ class Link(NamedTuple):
         return Link(self.method, [self.columns[i] for i in rows], p, listed, known)
 
 
+class Job(NamedTuple):
+    """Some columns, the chain that they go through, and the names of their results."""
+
+    links: Sequence[Link]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
 def _is_grid(x: object) -> bool:
     """Whether this is a value per column and group, and not a number or a table of knots."""
     return isinstance(x, np.ndarray) and x.ndim == 2
@@ -90,32 +100,29 @@ def _is_grid(x: object) -> bool:
 
 def run(link: Link, x: Exact[V], by_row: Callable[[Array], V] | None, inverse: bool) -> V:
     """Apply one link. `by_row` turns a value for each group into one for each row."""
-    method, _, parameters, listed, known = link
+    _, _, parameters, listed, known = link
     p = cast(Parameters[V], parameters)
     if by_row is not None:
         p = {name: by_row(x) if _is_grid(x) else p[name] for name, x in parameters.items()}
     if listed is True and known is True:
-        return method._inverse(x.value, p) if inverse else _forward(link, x, p)
+        return _formula(link, x, p, inverse)
     applies, has_parameters = (
         by_row(x) if by_row and isinstance(x, np.ndarray) else cast(V, x) for x in (listed, known)
     )
     y = value = x.value
     if listed is not False and known is not False:
-        x = rounded(keep(applies & has_parameters, value), x.distance)
-        y = method._inverse(x.value, p) if inverse else method._forward(_checked(link, x, p), p)
+        y = _formula(link, rounded(keep(applies & has_parameters, value), x.distance), p, inverse)
     return where(applies, where(has_parameters, y, keep(~is_finite(value), value)), value)
 
 
-def _forward(link: Link, x: Exact[V], p: Parameters[V]) -> V:
-    return link.method._forward(_checked(link, x, p), p)
-
-
-def _checked(link: Link, x: Exact[V], p: Parameters[V]) -> Exact[V]:
-    """Return the data as the method reads it. An origin of 0 says that Float64 is enough."""
-    rest = x.distance
-    if not is_zero(rest):
-        rest = where(p.get("origin", 0.0) != 0, rest, 0.0)
-    return rounded(link.method._checked(x.value, link.columns), rest)
+def _formula(link: Link, x: Exact[V], p: Parameters[V], inverse: bool) -> V:
+    method, rest = link.method, x.distance
+    if inverse:
+        return method._inverse(x.value, p)
+    if method._refusal or not is_zero(rest):  # an origin of 0 says that Float64 is enough
+        rest = where(p["origin"] != 0, rest, 0.0) if "origin" in p and not is_zero(rest) else 0.0
+        x = rounded(method._checked(x.value, link.columns), rest)
+    return method._forward(x, p)
 
 
 def on_array(
@@ -179,11 +186,27 @@ def _suits_float32(link: Link) -> bool:
     )
 
 
-def suits_polars(links: Sequence[Link], rows: int) -> bool:
+def suits_polars(methods: Iterable[Method], rows: int, columns: int) -> bool:
     """Whether to leave the arithmetic to Polars: it is quicker where that is light and long."""
-    numbers = (x for link in links for x in link.parameters.values())
-    light = all("values" not in link.method._statistics for link in links)
-    return rows > CHUNK // 2 and light and all(np.shape(x)[-1:] in ((), (1,)) for x in numbers)
+    light = all(NATIVE.issuperset(method._statistics) for method in methods)
+    return light and rows > PIECE and rows * columns > CHUNK
+
+
+def on_long_frame(
+    frame: pl.DataFrame, jobs: Iterable[Job], numbers: pl.Series | None, inverse: bool
+) -> list[pl.Series]:
+    """Apply chains as expressions. `numbers` has the group of each row."""
+    schema, results = schema_of(frame), []
+    temp = unused_prefix(schema)
+    group = None if numbers is None else pl.col(temp)
+    for links, inputs, outputs in jobs:
+        for row, (name, output) in enumerate(zip(inputs, outputs, strict=True)):
+            own = [link.only([row]) for link in links]
+            results.append(
+                on_expression(own, col(name), schema[name], group, inverse).alias(output)
+            )
+    data = frame if numbers is None else frame.hstack([numbers.alias(temp)])
+    return data.lazy().select(results).collect(engine="streaming").get_columns()
 
 
 def on_block(

@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.table import to_lists
-from polars_norm._engines.columns import Schema, col, frame_of, schema_of, unused_prefix
+from polars_norm._engines.columns import Schema, frame_of, schema_of, unused_prefix
 
 Compute: TypeAlias = Callable[[list[pl.Series], Groups], pl.Series]
 """Takes some columns and their groups, and returns a result for each row."""
@@ -24,25 +25,28 @@ def with_columns(
     shared: Sequence[str],
     outputs: Callable[[Sequence[str]], Schema],
     compute: Callable[[pl.DataFrame, Sequence[str]], list[pl.Series]],
-    apart: bool = True,
 ) -> pl.LazyFrame:
     """Add the `outputs` of some columns, which `compute` finds from them and the `shared` ones."""
-    batches = [[name] for name in columns] if apart and len(columns) <= _APART else [columns]
-    temp = unused_prefix([*schema_of(data), *outputs(columns)])
+    schema, added = schema_of(data), outputs(columns)
+    temp = unused_prefix([*schema, *added])
 
-    def callback(i: int, batch: Sequence[str]) -> pl.Expr:
-        results = _struct(list(outputs(batch).values()))
-        return _call([*batch, *shared], lambda rows: compute(rows, batch), results).alias(
-            f"{temp}{i}"
+    def call(batch: Sequence[str]) -> pl.Expr:
+        fields = outputs(batch)
+        if len(columns) <= _APART:  # `struct.field` would expand a name such as `*`
+            fields = {str(j): dtype for j, dtype in enumerate(fields.values())}
+        return _call([*batch, *shared], lambda rows: compute(rows, batch), fields)
+
+    if len(columns) > _APART:  # a field at a time would take quadratic time
+        data = data.with_columns(call(columns).alias(temp))
+        data = data.drop(cs.by_name(added.keys() & schema.keys())).unnest(temp)
+    else:
+        data = data.with_columns(call([name]).alias(f"{temp}{i}") for i, name in enumerate(columns))
+        data = data.with_columns(
+            pl.col(f"{temp}{i}").struct.field(str(j)).alias(output)
+            for i, name in enumerate(columns)
+            for j, output in enumerate(outputs([name]))
         )
-
-    fields = (
-        pl.col(f"{temp}{i}").struct.field(str(j)).alias(name)
-        for i, batch in enumerate(batches)
-        for j, name in enumerate(outputs(batch))
-    )
-    structs = [callback(*pair) for pair in enumerate(batches)]
-    return data.with_columns(structs).with_columns(fields).drop(pl.selectors.starts_with(temp))
+    return data.select(cs.by_name([*schema | added]))
 
 
 def reduce(
@@ -52,26 +56,17 @@ def reduce(
     compute: Callable[[pl.DataFrame], list[pl.Series]],
 ) -> pl.LazyFrame:
     """Return the frame that `compute` makes of some columns."""
-    results = data.select(_call(columns, compute, _struct(list(outputs.values()))).alias("all"))
-    return results.select(
-        pl.col("all").struct.field(str(i)).alias(name) for i, name in enumerate(outputs)
-    )
-
-
-def _struct(dtypes: Sequence[pl.DataType]) -> pl.Struct:
-    return pl.Struct({str(i): dtype for i, dtype in enumerate(dtypes)})
+    return data.select(_call(columns, compute, outputs)).unnest(cs.all())
 
 
 def _call(
-    columns: Sequence[str], compute: Callable[[pl.DataFrame], list[pl.Series]], dtype: pl.Struct
+    columns: Sequence[str], compute: Callable[[pl.DataFrame], list[pl.Series]], outputs: Schema
 ) -> pl.Expr:
-    names = list(dict.fromkeys(columns))
-
     def run(rows: pl.Series) -> pl.Series:
-        results = compute(rows.struct.unnest())
-        return frame_of(s.alias(str(i)) for i, s in enumerate(results)).to_struct()
+        return frame_of(map(pl.Series.alias, compute(rows.struct.unnest()), outputs)).to_struct()
 
-    return pl.struct(map(col, names)).map_batches(_in_a_plan(run), dtype)
+    inputs = pl.struct(cs.by_name([*dict.fromkeys(columns)]))
+    return inputs.map_batches(_in_a_plan(run), pl.Struct(outputs))
 
 
 def expression(inputs: Sequence[pl.Expr], compute: Compute, dtype: pl.DataType) -> pl.Expr:

@@ -130,6 +130,14 @@ def choose(
     return chosen
 
 
+def by_dtype(chosen: Schema) -> list[list[int]]:
+    """Return the places of the columns of each dtype."""
+    alike: dict[object, list[int]] = {}
+    for place, dtype in enumerate(chosen.values()):  # a class is quicker to hash
+        alike.setdefault(dtype if type(dtype) is pl.Decimal else type(dtype), []).append(place)
+    return list(alike.values())
+
+
 def beside_keys(keys: Iterable[pl.Series], fields: list[pl.Series]) -> pl.DataFrame:
     """Return a report. A key that has the name of a field is called `key:<name>`."""
     taken = {field.name for field in fields}

@@ -36,13 +36,18 @@ def is_wide(dtype: pl.DataType) -> bool:
     return type(dtype) in (pl.Int64, pl.UInt64, pl.Int128, pl.UInt128, pl.Decimal)
 
 
+def is_narrow(dtype: pl.DataType) -> bool:
+    """Whether results for this dtype are Float32."""
+    return type(dtype) in (pl.Float32, pl.Float16)
+
+
 def result_dtype(dtype: pl.DataType) -> pl.DataType:
-    return pl.Float32() if type(dtype) in (pl.Float32, pl.Float16) else pl.Float64()
+    return pl.Float32() if is_narrow(dtype) else pl.Float64()
 
 
 def as_result(y: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Give a Float64 result the dtype that input of this dtype gets."""
-    return y if result_dtype(dtype) == pl.Float64 else y.cast(pl.Float32)
+    return y.cast(pl.Float32) if is_narrow(dtype) else y
 
 
 def not_numeric(name: str, dtype: pl.DataType) -> str:
@@ -63,12 +68,15 @@ def with_dtype(x: pl.Expr, build: Build) -> pl.Expr:
     def named(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         if x.meta.root_names() and (name := _name(x)) is not None:
             return build(x, dtype, name).alias(name)
-        # Polars cannot tell the name of a field or an element, but passes on that of a `then`.
-        leaf = _namesake(x)
-        result = build(x, dtype, _name(leaf) or str(leaf))
-        return pl.when(False).then(leaf.first().cast(pl.Null, strict=False)).otherwise(result)
+        leaf = _namesake(x)  # Polars cannot tell the name of a field or an element
+        return named_like(leaf, build(x, dtype, _name(leaf) or str(leaf)))
 
     return x.pipe_with_dtype(named)
+
+
+def named_like(x: pl.Expr, y: pl.Expr) -> pl.Expr:
+    """Return `y` under the name of `x`, which may stand for several. The optimiser drops `x`."""
+    return pl.when(False).then(x.first().cast(pl.Null, strict=False)).otherwise(y)
 
 
 def _namesake(x: pl.Expr) -> pl.Expr:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polars_norm._engines import apply, bridge
+from polars_norm._engines import aggregates, apply, bridge
+from polars_norm._engines.aggregates import WIDE
 from polars_norm._engines.blocks.groups import Groups, sort_order
 from polars_norm._engines.blocks.measure import measure, parameters_of, weights_of
 from polars_norm._engines.blocks.table import Block, block_of, map_blocks, to_columns
@@ -16,7 +17,6 @@ from polars_norm._engines.columns import (
     Frame,
     Schema,
     choose,
-    col,
     frame_of,
     key_names,
     output_names,
@@ -24,15 +24,13 @@ from polars_norm._engines.columns import (
     weight_names,
     with_series,
 )
-from polars_norm._engines.dtypes import result_dtype
+from polars_norm._engines.dtypes import is_narrow, result_dtype
 from polars_norm._engines.native import expression, plan
 from polars_norm._engines.native.formulas import is_native
 from polars_norm._math.operands import Array
 from polars_norm._methods import Estimator, Method
+from polars_norm._methods.statistics import Statistics
 from polars_norm._methods.summaries import Summary
-
-WIDE = 300
-"""Beyond this many columns, planning native expressions takes longer than the bridge's work."""
 
 
 def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
@@ -45,7 +43,7 @@ def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
     if isinstance(frame, pl.DataFrame):
         return with_series(frame, _transformed(frame, chosen, keys, method, outputs))
     if is_native(method) and len(chosen) <= WIDE:
-        return plan.transform(frame, chosen, keys, method, list(outputs.values()))
+        return plan.transform(frame, chosen, keys, method, suffix)
     return bridge.with_columns(
         frame,
         list(chosen),
@@ -60,22 +58,27 @@ def summarize(frame: Frame, method: Summary, by: By, suffix: str) -> Frame:
     outputs = output_names(chosen, suffix, keys)
 
     def compute(rows: pl.DataFrame) -> list[pl.Series]:
-        groups, weights = Groups.of([rows[k] for k in keys], rows.height), weights_of(rows, method)
-        order = sort_order(groups.keys)
-
-        def work(block: Block) -> list[pl.Series]:
-            values = method._value(measure(block, groups, method, weights))[:, order]
-            found = to_columns(values, [outputs[place] for place in block.places])
-            dtype = result_dtype(block.dtype)
-            return found if dtype == pl.Float64 else [s.cast(dtype) for s in found]
-
-        results = {s.name: s for part in map_blocks(work, rows, chosen) for s in part}
-        return [*(key[order] for key in groups.keys), *(results[name] for name in outputs)]
+        if quick := _quickly(rows, chosen, keys, method):
+            distinct, found = quick[0], [([*range(len(chosen))], quick[1])]
+        else:
+            groups = Groups.of([rows[key] for key in keys], rows.height)
+            weights, distinct = weights_of(rows, method), groups.keys
+            found = map_blocks(
+                lambda b: (b.places, measure(b, groups, method, weights)), rows, chosen
+            )
+        values = np.empty((len(chosen), found[0][1].n.shape[1]))
+        with np.errstate(all="ignore"):
+            for places, stats in found:
+                values[places] = method._value(stats)
+        order = sort_order(distinct)
+        results = zip(to_columns(values[:, order], outputs), chosen.values(), strict=True)
+        narrowed = (y.cast(pl.Float32) if is_narrow(dtype) else y for y, dtype in results)
+        return [*(key[order] for key in distinct), *narrowed]
 
     if isinstance(frame, pl.DataFrame):
         return frame_of(compute(frame))
     if len(chosen) <= WIDE:
-        return plan.summarize(frame, chosen, keys, method, outputs)
+        return plan.summarize(frame, chosen, keys, method, suffix)
     dtypes = dict(zip(outputs, map(result_dtype, chosen.values()), strict=True))
     inputs = [*keys, *chosen, *weight_names(method._weights, schema)]
     return bridge.reduce(frame, inputs, {key: schema[key] for key in keys} | dtypes, compute)
@@ -90,7 +93,7 @@ def on_expression(
     def compute(columns: list[pl.Series], groups: Groups) -> pl.Series:
         block = block_of(columns[0].alias(name))
         with np.errstate(all="ignore"):
-            link = _link(block, groups, method, None)
+            link = _link([name], measure(block, groups, method), method, dtype.is_decimal())
             return apply.on_block([link], block, groups.spread, [name], False)[0]
 
     return bridge.expression([x], compute, result_dtype(dtype))
@@ -99,29 +102,48 @@ def on_expression(
 def _transformed(
     frame: pl.DataFrame, chosen: Schema, by: list[str], method: Method, outputs: dict[str, str]
 ) -> list[pl.Series]:
+    if quick := _quickly(frame, chosen, by, method):
+        (keys, stats), names = quick, list(chosen)
+        with np.errstate(all="ignore"):
+            link = _link(names, stats, method, False)
+        only = apply.Job([link], names, [outputs[name] for name in names])
+        return apply.on_long_frame(frame, [only], aggregates.group_numbers(frame, keys), False)
     groups = Groups.of([frame[name] for name in by], frame.height)
     weights = weights_of(frame, method)
 
-    def work(block: Block) -> Sequence[pl.Series | pl.Expr]:
-        link = _link(block, groups, method, weights)
-        names = [outputs[name] for name in block.names]
-        if len(names) == 1 and apply.suits_polars([link], frame.height):
-            y = apply.on_expression([link], col(block.names[0]), block.dtype, None, False)
-            return [y.alias(names[0])]
-        return apply.on_block([link], block, groups.spread if by else None, names, False)
+    def job(block: Block) -> apply.Job:
+        link = _link(
+            block.names, measure(block, groups, method, weights), method, block.dtype.is_decimal()
+        )
+        return apply.Job([link], block.names, [outputs[name] for name in block.names])
 
-    found = [y for part in map_blocks(work, frame, chosen) for y in part]
-    results = {y.name: y for y in found if isinstance(y, pl.Series)}
-    if len(results) < len(found):
-        rest = frame.lazy().select(y for y in found if isinstance(y, pl.Expr))
-        results |= rest.collect(engine="streaming").to_dict()
+    def work(block: Block) -> list[pl.Series]:
+        links, _, names = job(block)
+        return apply.on_block(links, block, groups.spread if by else None, names, False)
+
+    if apply.suits_polars([method], frame.height, len(chosen)):
+        numbers = pl.Series(groups.numbers).cast(pl.UInt32) if by else None
+        found = apply.on_long_frame(frame, map_blocks(job, frame, chosen), numbers, False)
+    else:
+        found = [y for part in map_blocks(work, frame, chosen) for y in part]
+    results = {y.name: y for y in found}
     return [results[outputs[name]] for name in chosen]
 
 
-def _link(block: Block, groups: Groups, method: Method, weights: Array | None) -> apply.Link:
-    stats = measure(block, groups, method, weights)
-    p, known = parameters_of(method, stats, block.dtype.is_decimal()), stats.n > 0
-    return apply.Link.of(method, block.names, p, np.ones_like(known), known)
+def _quickly(
+    frame: pl.DataFrame, chosen: Schema, by: list[str], method: Estimator
+) -> tuple[pl.DataFrame, Statistics[Array]] | None:
+    if not (aggregates.are_scattered(frame, by) and aggregates.can_stream(method, len(chosen))):
+        return None
+    found = aggregates.measure(frame.lazy(), by, [(chosen, method._statistics)])
+    return None if found is None else (found[0], found[1][0])
+
+
+def _link(
+    names: Sequence[str], stats: Statistics[Array], method: Method, decimal: bool
+) -> apply.Link:
+    known = stats.n > 0
+    return apply.Link.of(method, names, parameters_of(method, stats, decimal), known | True, known)
 
 
 def _resolve(frame: Frame, method: Estimator, by: By) -> tuple[Schema, list[str], Schema]:

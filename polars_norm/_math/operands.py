@@ -117,6 +117,13 @@ def keep(condition: V, x: V | float) -> V:
     return where(condition, x, np.nan)
 
 
+def keep_below(x: V, bound: float) -> V:
+    """Return `x` where its magnitude is below the bound, and null elsewhere."""
+    if isinstance(x, pl.Expr):  # which names `x` only once
+        return x.clip(-bound, bound).replace([-bound, bound, math.nan], None)
+    return keep(abs(x) < bound, x)
+
+
 def fill(x: V, otherwise: V | float) -> V:
     """Return `x`, with its nulls replaced."""
     return x.fill_null(otherwise) if isinstance(x, pl.Expr) else where(np.isnan(x), otherwise, x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 
 from polars_norm._math.exact import Exact
-from polars_norm._math.operands import V, constant, fill, keep, sqrt
+from polars_norm._math.operands import V, constant, fill, keep, keep_below, sqrt
 from polars_norm._methods import options
 from polars_norm._methods.affine import corrected
 from polars_norm._methods.base import Columns, Estimator
@@ -32,8 +32,8 @@ class CV(Summary):
         super().__init__(*columns, ddof=ddof, weights=weights)
 
     def _value(self, stats: Statistics[V]) -> V:
-        mean, std = stats.mean.value, corrected(stats, self.ddof)
-        return keep((stats.n > self.ddof) & (abs(mean) > 1e-12 * std), std / mean)
+        ratio = keep_below(corrected(stats, self.ddof) / stats.mean.value, 1e12)
+        return keep(stats.n > self.ddof, ratio) if self.ddof else ratio
 
 
 class Moment(Summary):

@@ -13,7 +13,7 @@ from polars_norm._engines import apply as formulas
 from polars_norm._engines.blocks.table import Block, map_blocks
 from polars_norm._engines.columns import Frame, Schema, col, schema_of, unused_prefix, with_series
 from polars_norm._engines.dtypes import result_dtype
-from polars_norm._math.operands import Array, alarm, keep
+from polars_norm._math.operands import alarm, keep
 from polars_norm._parameters import keys
 from polars_norm._parameters.empty import as_numbers
 from polars_norm._parameters.model import Model
@@ -92,34 +92,34 @@ def _compute(
     frame: pl.DataFrame, schema: Schema, model: Model, task: Task, group: pl.Series | None
 ) -> list[pl.Series]:
     """Transform a frame in which every row's group is among the fitted ones."""
-    numbers = np.zeros(0, np.intp) if group is None else group.to_numpy().astype(np.intp)
-    results: dict[str, pl.Series] = {}
-    planned = []
-
-    def spread(cells: Array, rows: slice) -> Array:
-        return cells.take(numbers[rows], axis=1, mode="clip")
-
-    def on_blocks(places: Sequence[int], links: list[formulas.Link]) -> list[list[pl.Series]]:
-        def work(block: Block) -> list[pl.Series]:
-            whole = len(block.places) == len(places)
-            own = links if whole else [link.only(block.places) for link in links]
-            outputs = [task.outputs[places[i]] for i in block.places]
-            by_row = None if group is None else spread
-            return formulas.on_block(own, block, by_row, outputs, task.inverse)
-
-        return map_blocks(work, frame, {task.inputs[i]: schema[task.inputs[i]] for i in places})
-
-    for places, links in model.chains(task.fitted):
-        if not formulas.suits_polars(links, frame.height):
-            results |= {y.name: y for part in on_blocks(places, links) for y in part}
-            continue
-        for row, place in enumerate(places):
-            name, own = task.inputs[place], [link.only([row]) for link in links]
-            y = formulas.on_expression(own, col(name), schema[name], None, task.inverse)
-            planned.append(y.alias(task.outputs[place]))
-    if planned:
-        results |= frame.lazy().select(planned).collect(engine="streaming").to_dict()
+    jobs = [
+        formulas.Job(links, *([names[i] for i in places] for names in (task.inputs, task.outputs)))
+        for places, links in model.chains(task.fitted)
+    ]
+    if formulas.suits_polars((s.method for s in model.steps), frame.height, len(task.inputs)):
+        found = formulas.on_long_frame(frame, jobs, group, task.inverse)
+    else:
+        found = [y for job in jobs for y in _on_blocks(frame, schema, job, group, task.inverse)]
+    results = {y.name: y for y in found}
     return [results[name] for name in task.outputs]
+
+
+def _on_blocks(
+    frame: pl.DataFrame, schema: Schema, job: formulas.Job, group: pl.Series | None, inverse: bool
+) -> list[pl.Series]:
+    spread: formulas.Spread | None = None
+    if group is not None:
+        numbers = group.to_numpy().astype(np.intp)
+        spread = lambda cells, rows: cells.take(numbers[rows], axis=1)  # noqa: E731
+
+    def work(block: Block) -> list[pl.Series]:
+        whole = len(block.places) == len(job.inputs)
+        links = job.links if whole else [link.only(block.places) for link in job.links]
+        outputs = [job.outputs[i] for i in block.places]
+        return formulas.on_block(links, block, spread, outputs, inverse)
+
+    parts = map_blocks(work, frame, {name: schema[name] for name in job.inputs})
+    return [y for part in parts for y in part]
 
 
 class _Plan:

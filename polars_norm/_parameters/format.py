@@ -49,7 +49,7 @@ def write(model: Model) -> pl.DataFrame:
     fields = {
         "column": _spread(names, cell),
         "method": per_step([step.method.name for step in steps]),
-        "element": pl.Series(dtype=pl.Int64).clear(cell.size),
+        "element": pl.Series([None], dtype=pl.Int64).new_from_index(0, cell.size),
         "step": per_step([step.index for step in steps]),
         "position": pl.Series(position[cell]),
         "dtype": _spread([dtype for step in steps for dtype in step.dtypes], cell),
@@ -59,7 +59,8 @@ def write(model: Model) -> pl.DataFrame:
         "version": _spread([VERSION], cell),
     }
     used = [name for name in NUMBERS if any(name in step.fields for step in steps)]
-    block = np.array([np.vstack([step.values(name) for step in steps]).take(flat) for name in used])
+    block = np.hstack([[step.values(name) for name in used] for step in steps])
+    block = block.reshape(len(used), -1).take(flat, axis=1)
     fields |= zip(used, to_columns(block, used), strict=True)
     if any("knots" in step.fields for step in steps):
         fields["knots"] = pl.concat([_knots(step) for step in steps]).gather(flat)

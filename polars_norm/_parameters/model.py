@@ -66,9 +66,14 @@ class Step:
         x = self.fields.get(name)
         if x is None:
             return np.full(self.known.shape, np.nan)
-        if name in ("n", "missing"):
-            return np.where(self.listed, x, 0.0)
-        return x if self.known.all() else np.where(self.known, x, np.nan)
+        if self.complete:
+            return x
+        counts = name in ("n", "missing")
+        return np.where(self.listed, x, 0.0) if counts else np.where(self.known, x, np.nan)
+
+    @cached_property
+    def complete(self) -> bool:
+        return bool(self.known.all())
 
     def has_dtype(self, name: str) -> Array:
         return np.equal(self.dtypes, name)[:, None]
@@ -126,7 +131,7 @@ class Model:
     @cached_property
     def complete(self) -> bool:
         """Whether every group has parameters for every column."""
-        return all(step.known.all() for step in self.steps)
+        return all(step.complete for step in self.steps)
 
     def coverage(self, column: str) -> tuple[Array, Array]:
         """Return whether each group has a row for the column, and whether it has parameters."""

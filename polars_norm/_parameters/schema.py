@@ -79,11 +79,11 @@ def conform(params: pl.DataFrame) -> tuple[dict[str, pl.Series], list[pl.Series]
     given = dict(zip(params.columns, params.get_columns(), strict=True))
     saved = bool(given.keys() & {"version", "options", "keys", "method"})
     if "version" in given:
-        versions = _restore(given["version"], _I, saved).fill_null(VERSION).to_numpy()
-        if (newest := versions.max(initial=VERSION)) > VERSION:
+        versions = _restore(given["version"], _I, saved).to_numpy()  # NaN where typed by hand
+        if (newest := int(np.fmax.reduce(versions, initial=VERSION))) > VERSION:
             cause = f"it has format version {newest}, newer than this release's {VERSION}"
             raise refusal(cause, "upgrade polars_norm")
-        if (oldest := versions.min(initial=VERSION)) < 1:
+        if (oldest := int(np.fmin.reduce(versions, initial=VERSION))) < 1:
             raise refusal(f"there is no format version {oldest}")
         if oldest == 1 or ("text_length" in given and "checksum" not in given):
             given = _from_version_1(given, versions == 1)

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
-from polars_norm._engines.blocks.table import to_floats
+from polars_norm._engines import aggregates
 from polars_norm._engines.columns import By, choose, col, key_names, schema_of, weight_names
-from polars_norm._engines.dtypes import is_wide
-from polars_norm._engines.one_step import WIDE
-from polars_norm._math.exact import EXACT_INTEGERS, Exact
-from polars_norm._math.operands import Array, constant
 from polars_norm._methods import Method
-from polars_norm._methods.statistics import EXTREMES, Statistics
 from polars_norm._parameters import keys, merge
 from polars_norm._parameters.empty import as_numbers
 from polars_norm._parameters.fit import Choice, fit_rows
 from polars_norm._parameters.model import Model, Step, store
 
-_BATCH = 2**20
+_BATCH = 2**22
 """The values in a batch."""
 
 
@@ -29,15 +23,18 @@ def fit(frame: pl.DataFrame | pl.LazyFrame, methods: Sequence[Method], by: By) -
     names = key_names(by, schema)
     reserved = names + [name for m in methods for name in weight_names(m._weights, schema)]
     choices = [(method, choose(method.columns, schema, reserved)) for method in methods]
+    columns = [name for _, chosen in choices for name in chosen]
+    chained = len(set(columns)) < len(columns)
+    if not chained and all(aggregates.can_stream(method, len(columns)) for method in methods):
+        worth_it = isinstance(frame, pl.LazyFrame) or aggregates.are_scattered(frame, names)
+        if worth_it and (model := _from_aggregates(frame.lazy(), choices, names)):
+            return merge.finished(model)
     if isinstance(frame, pl.DataFrame):
         return fit_rows(frame, choices, names)
-    columns = [name for _, chosen in choices for name in chosen]
     data = frame.select(map(col, dict.fromkeys(reserved + columns)))
-    if len(set(columns)) < len(columns) or not all(map(merge.is_mergeable, methods)):
+    if chained or not all(map(merge.is_mergeable, methods)):
         return fit_rows(data.collect(), choices, names)
-    plain = reserved == names and len(columns) <= WIDE
-    model = _from_aggregates(data, choices, names) if plain else None
-    return merge.finished(model or _from_batches(data, choices, names))
+    return merge.finished(_from_batches(data, choices, names))
 
 
 def update(frame: pl.DataFrame | pl.LazyFrame, model: Model) -> Model:
@@ -51,44 +48,14 @@ def update(frame: pl.DataFrame | pl.LazyFrame, model: Model) -> Model:
 
 
 def _from_aggregates(data: pl.LazyFrame, choices: Sequence[Choice], by: list[str]) -> Model | None:
-    """Return the fit from Polars' streaming aggregates, unless any of them is in doubt."""
-    asked = {"rows": pl.len()}
-    for method, chosen in choices:
-        for name in chosen:
-            x = col(name).cast(pl.Float64)
-            found = {"n": x.count(), "mean": x.mean(), "std": x.std(ddof=0)}
-            found |= {"min": x.min(), "max": x.max()} if EXTREMES & {*method._statistics} else {}
-            asked |= {f"{statistic} {name}": value for statistic, value in found.items()}
-    labels = {label: str(i) for i, label in enumerate(asked, len(by))}
-    aggregates = [asked[label].alias(name) for label, name in labels.items()]
-    numbered = [col(name).alias(str(i)) for i, name in enumerate(by)]
-    plan = data.group_by(numbered).agg(aggregates) if by else data.select(aggregates)
-    wide = plan.collect(engine="streaming")
-
+    wanted = [(chosen, {*method._statistics, "mean"}) for method, chosen in choices]
+    if (found := aggregates.measure(data, by, wanted)) is None:
+        return None
     steps = []
-    for method, chosen in choices:
-        stats = Statistics[Array]()
-        fields = {
-            statistic: to_floats([wide[labels[f"{statistic} {name}"]] for name in chosen])
-            for statistic in ("n", "mean", "std", "min", "max")
-            if f"{statistic} {next(iter(chosen))}" in labels
-        }
-        stats.n, mean, std = fields["n"], fields["mean"], fields["std"]
-        low, high = fields.get("min", mean), fields.get("max", mean)
-        dtypes = [type(dtype).__name__ for dtype in chosen.values()]
-        long = np.array([[is_wide(dtype)] for dtype in chosen.values()])
-        flat = ((low == high) & ("min" in fields) | (stats.n == 1)) & np.isfinite(mean)
-        flat &= np.not_equal(dtypes, "Decimal")[:, None]
-        sound = flat | ((std > abs(mean) / 1e4 + 1e-140) & (std < 1e140))
-        if not (sound & ~(long & (abs(low) >= EXACT_INTEGERS)) | (stats.n == 0)).all():
-            return None
-        zero = constant(0.0, mean)
-        stats.mean, stats.std = Exact(zero, np.where(flat, low, mean)), np.where(flat, 0.0, std)
-        stats.min, stats.max = Exact(zero, low), Exact(zero, high)
-        stats.missing, known = wide[labels["rows"]].to_numpy() - stats.n, stats.n > 0
+    for (method, chosen), stats in zip(choices, found[1], strict=True):
+        dtypes, known = [type(dtype).__name__ for dtype in chosen.values()], stats.n > 0
         steps.append(Step(method, 0, [*chosen], dtypes, store(stats, method), known | True, known))
-    groups = wide[:, : len(by)].rename({str(i): name for i, name in enumerate(by)})
-    return Model(groups, [name for step in steps for name in step.columns], steps)
+    return Model(found[0], [name for step in steps for name in step.columns], steps)
 
 
 def _from_batches(data: pl.LazyFrame, choices: Sequence[Choice], by: list[str]) -> Model:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
+from polars_norm._engines.blocks.threads import CHUNK, slices
 from polars_norm._engines.columns import frame_of, numbered_names
 from polars_norm._math.operands import Array
 
@@ -27,7 +28,7 @@ class Piece(NamedTuple):
 
     def take(self, block: Array) -> Array:
         part = block[:, self.rows]
-        return part if self.order is None else part.take(self.order, axis=1, mode="clip")
+        return part if self.order is None else gather(part, self.order)
 
     def reduce(self, how: np.ufunc, x: Array) -> Array:
         if self.starts.size > 1:
@@ -74,6 +75,7 @@ class Groups:
         self.starts, self.count = ends - sizes, sizes.size
         self.firsts = self.starts if firsts is None else firsts
         self.rows: int = ends.item(-1) if self.count else 0
+        self._lock = Lock()
         self._pieces: dict[int, list[Piece]] = {}
         if numbers is not None:
             self.numbers = numbers
@@ -126,10 +128,11 @@ class Groups:
 
     def pieces(self, columns: int) -> list[Piece]:
         """Return the rows in pieces that fit the cache, as far as the groups allow."""
-        length = max(CHUNK // columns, 0 if self.in_runs else 64 * self.count, 256)
+        length = max(2 * CHUNK // columns, 256) if self.in_runs else max(CHUNK, 64 * self.count)
         length = min(length, self.rows)
-        if length not in self._pieces:
-            self._pieces[length] = in_threads(self._piece, slices(self.rows, length), 0)
+        with self._lock:  # or each thread would arrange them
+            if length not in self._pieces:
+                self._pieces[length] = list(map(self._piece, slices(self.rows, length)))
         return self._pieces[length]
 
     def spread(self, cells: Array, rows: slice = slice(None)) -> Array:
@@ -138,7 +141,7 @@ class Groups:
             return cells
         if self.in_runs:
             return self._piece(slice(*rows.indices(self.rows)[:2])).spread(cells)
-        return cells.take(self.numbers[rows], axis=1, mode="clip")
+        return cells.take(self.numbers[rows], axis=1, mode="wrap")
 
     def _piece(self, rows: slice) -> Piece:
         whole = rows.stop - rows.start == self.rows
@@ -157,6 +160,12 @@ class Groups:
         return Piece(rows, order, present, sizes.cumsum() - sizes, sizes)
 
 
+def gather(x: Array, order: Array) -> Array:
+    """Return `x[..., order]`. Reading `x` in turn first brings it into the cache much sooner."""
+    x[..., ::8].max(initial=0)
+    return x.take(order, axis=-1, mode="wrap")
+
+
 def _run_starts(keys: pl.DataFrame) -> Array:
     changed = pl.any_horizontal(pl.all().ne_missing(pl.all().shift())).slice(1)
     return np.append(0, keys.select(changed.arg_true()).to_series().to_numpy().astype(np.intp) + 1)
@@ -169,7 +178,7 @@ def _numbered(keys: pl.DataFrame) -> tuple[Array, Array]:
     firsts = np.flatnonzero(first == rows["index"].to_numpy())
     number = np.empty(firsts[-1] + 1 if firsts.size else 0, np.intp)
     number[firsts] = np.arange(firsts.size)
-    return number.take(first, mode="clip"), firsts
+    return number[first], firsts
 
 
 def _stable_order(numbers: Array, count: int) -> Array:

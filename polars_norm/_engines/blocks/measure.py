@@ -11,12 +11,19 @@ from polars_norm._engines.blocks import quantiles, sums
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.table import Block, to_floats
 from polars_norm._engines.blocks.threads import CHUNK
-from polars_norm._engines.dtypes import is_wide, result_dtype
+from polars_norm._engines.dtypes import is_narrow, is_wide
 from polars_norm._math.exact import EXACT_INTEGERS, ONE_FLOAT, Exact, cut, noise_of
 from polars_norm._math.operands import Array, is_zero, refuse, uniform, zero_to_one
 from polars_norm._methods import Affine, Estimator, Method
 from polars_norm._methods.base import NEGATIVE_WEIGHT, Parameters
-from polars_norm._methods.statistics import EXTREMES, LOCATIONS, MOMENTS, QUANTILES, Statistics
+from polars_norm._methods.statistics import (
+    EXTREMES,
+    LOCATIONS,
+    MERGEABLE,
+    MOMENTS,
+    QUANTILES,
+    Statistics,
+)
 
 
 def weights_of(frame: pl.DataFrame, method: Estimator) -> Array | None:
@@ -44,7 +51,8 @@ def measure(
         block = Block(block.names, block.places, block.column.alias("x").drop_nulls())
         groups = Groups.of([], block.shape[1])
     rest = (lambda: block.rest) if is_wide(block.dtype) else None
-    sample, stats = sums.Sample(block.values, groups, rest, weights), Statistics[Array]()
+    values = block.values if wanted <= MERGEABLE else block.values.astype(float, copy=False)
+    sample, stats = sums.Sample(values, groups, rest, weights), Statistics[Array]()
     summed = wanted - EXTREMES if "knots" in wanted else wanted
     if not summed.isdisjoint(MOMENTS | EXTREMES):
         sums.measure(sample, summed, stats, vars(method).get("order", 2))
@@ -54,7 +62,7 @@ def measure(
         quantiles.set_knots(sample, vars(method)["n_quantiles"], stats)
     if "values" in wanted:
         stats.values = _values(block.exact(), groups)
-        stats.float32 = result_dtype(block.dtype) == pl.Float32
+        stats.float32 = is_narrow(block.dtype)
     if weights is not None:
         parts = sums.Sample(block.values, groups, weights=weights % 1).totals(())
         stats.fractional = parts["n"] > 0

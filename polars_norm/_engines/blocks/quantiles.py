@@ -92,7 +92,7 @@ def _sorted(x: Array, groups: Groups) -> tuple[Array, Array, Array]:
         laid, firsts = np.sort(x, axis=1), groups.starts
     else:
         members, firsts, shapes = groups.rectangles
-        laid = np.column_stack([x, np.full(len(x), np.nan)]).take(members, axis=1, mode="clip")
+        laid = np.column_stack([x, np.full(len(x), np.nan)]).take(members, axis=1, mode="wrap")
         start = 0
         for height, width in shapes:
             laid[:, start : start + height * width].reshape(-1, height, width).sort(axis=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -46,6 +47,7 @@ class Sample:
     ) -> dict[str, Array]:
         """Return `n`, and the named reductions of `(x - center) / unit` for each group."""
         rest = 0.0 if center is None or self.rest is None else self.rest()
+        zeros = np.zeros((len(self.values), 1))
 
         def work(piece: Piece) -> dict[str, Array]:
             x = raw = piece.take(self.values)
@@ -58,8 +60,8 @@ class Sample:
             if self.weights is None and not self.has_gaps:
                 found = _reduce(piece, x, None, None, names, order)
                 # Sums and extremes show for themselves whether anything needs masking.
-                if np.isfinite(sum(found.values())).all():
-                    return found | {"n": piece.sizes + np.zeros((len(x), 1))}
+                if all(math.isfinite(total.sum()) for total in found.values()):
+                    return found | {"n": piece.sizes + zeros}
                 self.has_gaps = True
             usable = np.isfinite(raw)
             if self.weights is None:
@@ -72,9 +74,12 @@ class Sample:
         pieces = self.groups.pieces(len(self.values))
         if len(pieces) == 1:
             return work(pieces[0])
+        parts = in_threads(work, pieces, self.values.size)
+        if self.groups.count == 1 and parts:
+            return {k: _JOIN.get(k, np.add).reduce([part[k] for part in parts]) for k in parts[0]}
         shape = len(self.values), self.groups.count
         totals = {name: np.full(shape, np.nan if name in _JOIN else 0.0) for name in (*names, "n")}
-        for piece, found in zip(pieces, in_threads(work, pieces, self.values.size), strict=True):
+        for piece, found in zip(pieces, parts, strict=True):
             for name, total in totals.items():
                 join = _JOIN.get(name, np.add)
                 total[:, piece.groups] = join(total[:, piece.groups], found[name])

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
-from polars_norm._engines.columns import Schema
-from polars_norm._engines.dtypes import is_wide, result_dtype, split
+from polars_norm._engines.columns import Schema, by_dtype
+from polars_norm._engines.dtypes import is_narrow, is_wide, split
 from polars_norm._math.exact import EXACT_INTEGERS, Exact, rounded
 from polars_norm._math.operands import Array
 
@@ -39,10 +39,11 @@ class Block:
         """A row for each column, with NaN for null. It is not copied to change its dtype."""
         if self._values is None:
             x = self.column
-            as_it_is = type(self.dtype) in _IN_NUMPY and (
-                self.dtype.is_float() or not x.has_nulls()
-            )
-            self._values = (x if as_it_is else x.cast(pl.Float64)).to_numpy().reshape(self.shape)
+            if type(self.dtype) not in _IN_NUMPY or (x.has_nulls() and not self.dtype.is_float()):
+                x = x.cast(pl.Float64)
+            if x.has_nulls():  # several times quicker than leaving it to `to_numpy`
+                x = x.alias("x").fill_null(np.nan)
+            self._values = x.rechunk().to_numpy().reshape(self.shape)
         return self._values
 
     @property
@@ -64,8 +65,7 @@ class Block:
         flat = pl.Series(y.ravel(), nan_to_null=gaps)
         if gaps and self.dtype.is_float() and (nans := self.column.alias("x").is_nan()).any():
             flat = pl.select(pl.when(nans).then(np.nan).otherwise(flat)).to_series()
-        dtype = result_dtype(self.dtype)
-        return _cut(flat if flat.dtype == dtype else flat.cast(dtype), names)
+        return _cut(flat.cast(pl.Float32) if is_narrow(self.dtype) else flat, names)
 
 
 _IN_NUMPY = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
@@ -76,11 +76,8 @@ def map_blocks(work: Callable[[Block], R], frame: pl.DataFrame, chosen: Schema) 
     """Do some work on the chosen columns, a block at a time."""
     names = list(chosen)
     series = frame.get_columns() if names == frame.columns else list(map(frame.get_column, names))
-    alike: dict[object, list[int]] = {}
-    for place, dtype in enumerate(chosen.values()):
-        alike.setdefault(dtype if type(dtype) is pl.Decimal else type(dtype), []).append(place)
     width = CHUNK // max(frame.height, 1)
-    batches = [same[part] for same in alike.values() for part in slices(len(same), width)]
+    batches = [same[part] for same in by_dtype(chosen) for part in slices(len(same), width)]
 
     def read(places: list[int]) -> R:
         column = series[places[0]] if len(places) == 1 else pl.concat([series[i] for i in places])

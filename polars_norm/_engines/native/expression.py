@@ -7,6 +7,7 @@ is evaluated once, however often `pl.element()` names it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import polars as pl
 
@@ -22,11 +23,15 @@ _LARGE = 200
 
 def estimate(method: Estimator, x: pl.Expr, dtype: pl.DataType, w: pl.Expr | None) -> pl.Expr:
     """Return a column transformed with its own statistics, or its summary."""
-    in_list, scalar = _fits_in_list(x), isinstance(method, Summary)
+    wrapped, scalar = _fits_in_list(x), isinstance(method, Summary)
 
     def formula(given: Parts) -> pl.Expr:
-        parts, stages, unusable = recipe(method, given["x"], dtype, given.get("w"), in_list)
-        y = _in_list(parts, stages, scalar) if in_list else stages[0](parts)
+        parts, stages, unusable = recipe(method, given["x"], dtype, given.get("w"), wrapped)
+        y = (
+            in_list(parts, _stages(method, dtype, "w" in given), scalar)
+            if wrapped
+            else stages[0](parts)
+        )
         return y if unusable is None else y.fill_null(unusable)
 
     return as_result(once(formula, {"x": x} | ({} if w is None else {"w": w}), scalar), dtype)
@@ -38,7 +43,7 @@ def once(formula: Stage, given: Parts, scalar: bool = False) -> pl.Expr:
     if x.meta.is_column():
         return formula(given)
     if _fits_in_list(x):
-        return _in_list(given, [formula], scalar)
+        return in_list(given, [formula(elements(given))], scalar)
     if len(str(x)) < _LARGE:
         return formula(given)
     named: Callable[..., pl.Expr] = lambda *parts: formula(dict(zip(given, parts, strict=True)))  # noqa: E731
@@ -54,13 +59,22 @@ def _fits_in_list(x: pl.Expr) -> bool:
         return True
 
 
-def _in_list(parts: Parts, stages: Sequence[Stage], scalar: bool) -> pl.Expr:
-    element = pl.element()
-    if len(parts) == 1:
-        lists, inner = parts["x"].implode(), {"x": element}
-    else:
-        lists = pl.struct(**parts, schema=None, eager=False).implode()
-        inner = {name: element.struct.field(name) for name in parts}
+def in_list(parts: Parts, stages: Sequence[pl.Expr], scalar: bool) -> pl.Expr:
+    """Return the result of some stages, which read the parts through `elements`."""
+    record = parts["x"] if len(parts) == 1 else pl.struct(x.alias(k) for k, x in parts.items())
+    lists = record.implode()
     for stage in stages:
-        lists, inner = lists.list.eval(stage(inner)), {"x": element}
+        lists = lists.list.eval(stage)
     return lists.list.first() if scalar else lists.explode(empty_as_null=False)
+
+
+def elements(parts: Parts) -> Parts:
+    element = pl.element()
+    return {name: element if len(parts) == 1 else element.struct.field(name) for name in parts}
+
+
+@lru_cache
+def _stages(method: Estimator, dtype: pl.DataType, weighted: bool) -> list[pl.Expr]:
+    """Return a recipe's stages on the elements of a list, which are the same for any column."""
+    parts, stages, _ = recipe(method, pl.first(), dtype, pl.last() if weighted else None, True)
+    return [stage(elements(parts)) for stage in stages]

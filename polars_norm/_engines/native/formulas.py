@@ -90,8 +90,9 @@ def _apply(method: Method, x: Exact[pl.Expr], stats: Statistics[pl.Expr]) -> pl.
 def _conditioned(parts: Parts) -> pl.Expr:
     """Return the values near 0 and within about ±1, or 0 if they differ only by noise."""
     x = parts["x"]
-    excess = x.max() - x.min() - x.max().abs() * NOISE
-    return (x - x.first(ignore_nulls=True)) / excess.clip(0).replace(0, float("inf")).clip(_LEAST)
+    first = x.first(ignore_nulls=True)
+    excess = x.max() - x.min() - first.abs() * NOISE
+    return (x - first) / excess.clip(0).replace(0, float("inf")).clip(_LEAST)
 
 
 def _standardized(method: Method, parts: Parts) -> pl.Expr:
@@ -150,7 +151,10 @@ def _measure(
         unit = (x.max() - x.min()).clip(_LEAST) if dtype == pl.Float64 else None
         u = d if unit is None else d / unit
         std = u.std(ddof=0) if w is None else _average((u - _average(u, w)).pow(2), w).sqrt()
-        stats.mean, stats.std = at(_average(d, w)), std if unit is None else std * unit
+        # Only a distance from the mean needs more digits than a plain average has.
+        plain_mean = _average(x, w) if w is None and is_zero(rest) else None
+        stats.mean = Exact(anchor, at(_average(d, w)).distance, plain_mean)
+        stats.std = std if unit is None else std * unit
         if "moment" in wanted:
             stats.moment = _average(((u - _average(u, w)) / std).pow(vars(method)["order"]), w)
     if not wanted.isdisjoint(("median", "mad")):

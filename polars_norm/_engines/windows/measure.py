@@ -99,7 +99,7 @@ def _pooled(x: Exact[Array], arms: Arms, decay: Decay | None) -> tuple[Exact[Arr
             fade = decay and np.exp2((times[later] - times[earlier]) * (-0.5 / decay.half_life))
             _pool(parts[:, :, earlier], parts[:, :, later], fade)
     if decay:  # its windows start at their pivot
-        _, anchor, mean, std = state.take(arms.right, axis=-1, mode="clip")
+        _, anchor, mean, std = state.take(arms.right, axis=-1, mode="wrap")
     else:
         left, right = arms.sides(state)
         _pool(left, right, None)

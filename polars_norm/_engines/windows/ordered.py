@@ -38,7 +38,7 @@ def _by_sorting(x: Array, start: Array, stop: Array) -> Callable[[Array], Array]
         np.copyto(windows, np.inf, where=np.arange(width) >= sizes[:, None])
     windows.sort()
     places = np.arange(0, windows.size, width)
-    return lambda k: windows.take(places + k, mode="clip")
+    return lambda k: windows.take(places + k, mode="wrap")
 
 
 def _by_wavelet(x: Array, start: Array, stop: Array) -> Callable[[Array], Array]:
@@ -58,15 +58,15 @@ def _by_wavelet(x: Array, start: Array, stop: Array) -> Callable[[Array], Array]
     def kth(k: Array) -> Array:
         first, last, k = start, stop, k.astype(np.int32)
         for moves in levels:
-            lows = moves.take(last, mode="clip") - moves.take(first, mode="clip")
+            lows = moves.take(last, mode="wrap") - moves.take(first, mode="clip")
             high = k >= lows
             k -= lows * high
             side = high * (x.size + 1)
             first, last = (
-                moves.take(first + side, mode="clip"),
-                moves.take(last + side, mode="clip"),
+                moves.take(first + side, mode="wrap"),
+                moves.take(last + side, mode="wrap"),
             )
-        return values.take(first, mode="clip")
+        return values.take(first, mode="wrap")
 
     return kth
 

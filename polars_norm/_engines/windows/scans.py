@@ -35,7 +35,7 @@ class Spans:
 
     def among(self, rank: Array) -> Spans:
         """Return the windows once some rows are gone. `rank` counts those kept before each row."""
-        start, stop, pivot = (rank.take(x, mode="clip") for x in self.given)
+        start, stop, pivot = (rank.take(x, mode="wrap") for x in self.given)
         return Spans(start, stop, np.minimum(pivot, stop - 1), rank.item(-1))
 
     @cached_property
@@ -79,7 +79,7 @@ class Arms:
         )
 
     def lay(self, x: Array) -> Array:
-        return x.take(self.members, axis=-1, mode="clip")
+        return x.take(self.members, axis=-1, mode="wrap")
 
     def at_pivots(self, laid: Array) -> Array:
         return laid.take(self.left_pivots, axis=-1).repeat(self.runs, axis=-1)
@@ -91,7 +91,7 @@ class Arms:
             start += depth * width
 
     def sides(self, laid: Array) -> tuple[Array, Array]:
-        return laid.take(self.left, -1, mode="clip"), laid.take(self.right, -1, mode="clip")
+        return laid.take(self.left, -1, mode="wrap"), laid.take(self.right, -1, mode="clip")
 
     def reduce(self, how: np.ufunc, laid: Array) -> Array:
         """Reduce each window, with its pivot counted twice. This overwrites the layout."""

@@ -114,12 +114,12 @@ def _score(
         return results
     back = np.empty_like(timeline.order)
     back[timeline.order] = np.arange(groups.rows)
-    return in_threads(lambda y: y.take(back, axis=-1, mode="clip"), results, size)
+    return in_threads(lambda y: y.take(back, axis=-1, mode="wrap"), results, size)
 
 
 def _series(block: Block, result: Array, timeline: Timeline) -> list[_Series]:
     x, order, float64 = block.exact(), timeline.order, block.dtype == pl.Float64
-    x = x if order is None else cut(x, lambda a: a.take(order, axis=1, mode="clip"))
+    x = x if order is None else cut(x, lambda a: a.take(order, axis=1, mode="wrap"))
     usable = np.isfinite(x.anchor)
     if usable.all():
         return [_Series(x, None, result, timeline.decay, float64)]
@@ -144,7 +144,7 @@ class _Series:
         self.values, self.decay, self.rank = x, decay, None
         if usable is not None:
             kept = np.flatnonzero(usable)
-            self.values = cut(x, lambda a: a.take(kept, axis=1, mode="clip"))
+            self.values = cut(x, lambda a: a.take(kept, axis=1, mode="wrap"))
             self.decay = decay and Decay(decay.ticks[kept], decay.half_life)
             self.rank = np.append(0, usable.cumsum())
 
