@@ -14,6 +14,10 @@ def root(fraction):
         return Fraction((Decimal(fraction.numerator) / fraction.denominator).sqrt())
 
 
+def nearest(fraction):
+    return float(fraction) if abs(fraction) < 1e308 else math.inf if fraction > 0 else -math.inf
+
+
 def mean(xs):
     return sum(xs) / len(xs)
 
@@ -63,6 +67,6 @@ def transform(method, values, float64=True, new=None):
     xs = usable(values)
     apply = formula(method, xs, float64) if xs else None
     return [
-        float(apply(Fraction(v))) if v is not None and math.isfinite(v) else v
+        nearest(apply(Fraction(v))) if v is not None and math.isfinite(v) else v
         for v in (values if new is None else new)
     ]

@@ -1,7 +1,8 @@
 """Windows, against a loop over the windows."""
 
 import math
-from datetime import date, timedelta
+from collections import Counter
+from datetime import UTC, date, datetime, timedelta
 from fractions import Fraction
 
 import exact
@@ -11,7 +12,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from methods import frames
+from methods import GAPS, columns
 from polars.testing import assert_frame_equal
 from surfaces import assert_close
 
@@ -27,24 +28,54 @@ METHODS = [
 ]
 
 
+ZONE = "America/New_York"
+CALENDARS = {  # the first time, a step, and a span that some of the steps fill
+    "days": (date(2024, 1, 1), timedelta(days=1), "3d"),
+    "month ends": (datetime(2023, 2, 27, 6), timedelta(hours=18), "1mo"),
+    "spring": (datetime(2024, 3, 9, 5, tzinfo=UTC), timedelta(minutes=40), "1d"),
+    "autumn": (datetime(2024, 11, 2, 4, tzinfo=UTC), timedelta(minutes=40), "1d"),
+}
+
+
 @st.composite
-def series(draw):
-    df = draw(frames())
-    days = draw(st.lists(st.integers(0, 8), min_size=df.height, max_size=df.height))
-    return df.with_columns(t=pl.Series(days).cast(pl.Date))
+def wild(draw):
+    """Floats with spikes anywhere, changes of level, flat stretches and gaps."""
+    values = []
+    for _ in range(draw(st.integers(1, 4))):
+        level = draw(st.sampled_from([0.0, 0.1, 1e9, 1.7e15, -1e20]))
+        unit = draw(st.sampled_from([0.0, 1.0, 1.0, 1e-200]))
+        values += [level + unit * k for k in draw(st.lists(st.integers(0, 99), max_size=6))]
+        values += draw(st.lists(st.sampled_from([1e30, -1e90, *GAPS]), max_size=1))
+    return pl.Series("x", values, pl.Float64)
+
+
+@st.composite
+def series(draw, calendar="days"):
+    x = draw(st.one_of(columns(), wild()))
+    first, step, _ = CALENDARS[calendar]
+    places = range(9) if calendar == "days" else [0, 1, 2, 3, 4, 36, 37, 38, 39, 40, 41]
+
+    def each(choices):
+        return draw(st.lists(st.sampled_from(choices), min_size=len(x), max_size=len(x)))
+
+    t = pl.Series("t", [first + step * k for k in [0, *each(places)]])[1:]
+    t = t.dt.convert_time_zone(ZONE) if calendar in ("spring", "autumn") else t
+    return pl.DataFrame([x, pl.Series("g", each(["a", "a", None]), pl.String), t])
 
 
 def windows(df, size, include_current):
-    """Yield each row's value, the usable values of its window, and its group's first."""
-    rows = list(enumerate(df.select("g", pl.col("t").to_physical(), "x").rows()))
-    for i, (g, t, x) in rows:
-        own = sorted((u, j, v) for j, (h, u, v) in rows if h == g)
+    """Yield each row's value, and the usable values of its window."""
+    back = pl.col("t").dt.offset_by(f"-{size}" if isinstance(size, str) else "0d")
+    rows = list(
+        enumerate(df.select("g", pl.col("t").to_physical(), "x", b=back.to_physical()).rows())
+    )
+    for i, (g, t, x, bound) in rows:
+        own = sorted((u, j, v) for j, (h, u, v, _) in rows if h == g)
         if isinstance(size, str):
-            span = range(t - int(size[:-1]) + include_current, t + include_current)
-            window = [v for u, _, v in own if u in span]
+            window = [v for u, _, v in own if bound + include_current <= u < t + include_current]
         else:
             window = [v for u, j, v in own if (u, j) < (t, i + include_current)][-size:]
-        yield x, exact.usable(window), exact.usable(v for *_, v in own)[:1]
+        yield x, exact.usable(window)
 
 
 def on_every_surface(df, name, method, *arguments, **options):
@@ -59,25 +90,50 @@ def on_every_surface(df, name, method, *arguments, **options):
 
 
 @pytest.mark.parametrize("method", METHODS, ids=repr)
-@pytest.mark.parametrize("size", [1, 3, 6, "3d", 2**31])
-@given(df=series(), include_current=st.booleans(), least=st.integers(1, 3))
-def test_a_window_equals_a_loop(method, size, df, include_current, least):
-    name, arguments = "rolling", [size]
-    if size == 2**31 and method.name != "robust":
-        name, arguments = "expanding", []
-    least = least if isinstance(size, str) else min(least, size)
+@pytest.mark.parametrize("size", [1, 3, 6, 2**31, *CALENDARS])
+@given(data=st.data(), include_current=st.booleans(), least=st.integers(1, 3))
+def test_a_window_equals_a_fit_of_its_rows(method, size, data, include_current, least):
+    df = data.draw(series(size if size in CALENDARS else "days"))
+    size, least = (CALENDARS[size][2], least) if size in CALENDARS else (size, min(least, size))
+    name, arguments = ("expanding", []) if size == 2**31 else ("rolling", [size])
+    name, arguments = ("rolling", [size]) if method.name == "robust" else (name, arguments)
+    expected = [
+        exact.transform(method, window, df["x"].dtype == pl.Float64, [x])[0]
+        if len(window) >= least
+        else (x if x != x else None)
+        for x, window in windows(df, size, include_current)
+    ]
     options = {"min_samples": least, "include_current": include_current}
     for actual in on_every_surface(df, name, method, *arguments, **options):
-        for y, (x, window, first) in zip(actual, windows(df, size, include_current), strict=True):
-            if x is not None and math.isnan(x):
-                assert math.isnan(y)
-            elif x is None or len(window) < least:
-                assert y is None
-            else:
-                expected = exact.transform(method, window, df["x"].dtype == pl.Float64, [x])
-                reach = max(abs(v - first[0]) for v in window) / (exact.std(window) or math.inf)
-                base = 1e-6 if actual.dtype == pl.Float32 else 1e-9
-                assert_close([y], expected, base + 1e-14 * float(reach))
+        assert_close(actual, expected, 1e-6 if actual.dtype == pl.Float32 else 1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS, ids=repr)
+@pytest.mark.parametrize("size", [40, 700, "900i"])
+@pytest.mark.parametrize("gaps", [False, True])
+def test_long_series_equal_a_fit_of_each_window(method, size, gaps):
+    """These take several pieces, and both ways to find extremes and quantiles."""
+    rng, n = np.random.default_rng(6), 140_000
+    x = rng.integers(0, 4000, n) / 4 + 1.7e15
+    x[rng.integers(0, n, 50)], x[rng.integers(0, n, 900 * gaps)] = 1e30, np.nan
+    t, g = rng.integers(0, 3, n).cumsum(), np.arange(n) // 50_000
+    df = pl.DataFrame({"x": x, "t": t, "g": g})
+    y = df.norm.rolling(method.on(["x"]), size, order_by="t", by="g", min_samples=5)["x"]
+    for i in [50_004, 65_536, 65_540, *rng.integers(0, n, 40).tolist()]:
+        inside = (
+            (t > t[i] - 900) & (t <= t[i]) if size == "900i" else slice(max(i - size + 1, 0), i + 1)
+        )
+        window = df[np.arange(n)[inside]].filter(g=g[i])
+        if window["x"].is_finite().sum() >= 5:
+            fitted = df[i].norm.transform(window.norm.fit(method.on(["x"])))
+            assert_close(y[i : i + 1], fitted["x"], label=str(i))
+
+
+def test_a_first_spike_costs_a_long_expanding_window_no_digits():
+    x = np.append(1e12, np.random.default_rng(7).normal(size=300_000))
+    x[-1] = 3e14
+    y = pl.Series(x).norm.expanding(pn.ZScore(), include_current=False)
+    assert y[-1] == pytest.approx((x[-1] - x[:-1].mean()) / x[:-1].std(), rel=1e-12)
 
 
 @pytest.mark.parametrize("half_life", [1, "1d"])
@@ -91,13 +147,16 @@ def test_ewm_equals_a_loop(half_life, df, include_current):
             past = list(enumerate(v for u, j, v in own if (u, j) < (t, i + include_current)))
         else:
             past = [(u, v) for u, _, v in own if u < t + include_current]
-        repeated = [v for age, value in past for v in exact.usable([value]) * 2**age]
+        counts = Counter()
+        for age, value in past:
+            counts.update(dict.fromkeys(exact.usable([value]), 2 ** (age % 1000)))
         warm = len(exact.usable(v for _, v in past)) >= 2
         if warm and x is not None and math.isfinite(x):
-            counts = {v: repeated.count(v) for v in set(repeated)}
-            mean = sum(v * c for v, c in counts.items()) / len(repeated)
-            std = exact.root(sum((v - mean) ** 2 * c for v, c in counts.items()) / len(repeated))
-            expected.append(float((Fraction(x) - mean) / (std or 1)))
+            mean = sum(v * c for v, c in counts.items()) / counts.total()
+            std = exact.root(sum((v - mean) ** 2 * c for v, c in counts.items()) / counts.total())
+            if df["x"].dtype == pl.Float64 and exact.is_noise(list(counts)):
+                std = max(1, abs(mean) / 2**20)
+            expected.append(exact.nearest((Fraction(x) - mean) / (std or 1)))
         else:
             expected.append(x if warm or x != x else None)
     options = {"half_life": half_life, "include_current": include_current}
@@ -126,6 +185,76 @@ def test_a_later_row_never_changes_an_earlier_result(name, later):
     changed = np.where(np.arange(200) < 120, x, later)
     before, after = (CALLS[name](daily(v).reverse().norm, order_by="t")[80:] for v in (x, changed))
     assert_frame_equal(before, after, check_exact=True)
+
+
+@pytest.mark.parametrize("name", ["count", "robust", "expanding", "ewm"])
+@given(df=series(), later=series())
+def test_appending_later_rows_changes_nothing(name, df, later):
+    df = df.with_columns(pl.col("x").cast(pl.Float64), h=pl.int_range(pl.len()) % 2)
+    later = later.with_columns(pl.col("x").cast(pl.Float64), pl.col("t").dt.offset_by("9d"), h=0)
+    options = {"order_by": ["t", "h"], "by": "g", "min_samples": 2}
+    both = CALLS[name](pl.concat([df, later], how="vertical_relaxed").norm, **options)
+    assert_frame_equal(both[: df.height], CALLS[name](df.norm, **options), check_exact=True)
+
+
+def test_many_rows_tied_on_two_columns_keep_their_results():
+    rng = np.random.default_rng(8)
+    df = pl.DataFrame({"x": rng.normal(size=70), "d": [0] * 40 + [1] * 30, "h": 0})
+    z = pl.col("x").norm.rolling(pn.ZScore(), 3, order_by=["d", "h"])
+    assert_frame_equal(df.select(z)[:40], df[:40].select(z), check_exact=True)
+
+
+def test_known_answers():
+    def last(x, t, span, count=1):
+        df = pl.DataFrame({"x": x, "t": t})
+        return df.norm.rolling(pn.MinMax("x"), span, order_by="t")["x"][-count:].to_list()
+
+    assert last([1e20, 1, 2, 4, 3, 5], range(6), 3, 3) == [1, 0.5, 1]
+    ends = [(2, 28, 6), (2, 28, 12), (3, 28, 18), (3, 29, 0)]
+    assert last([100, 0, 20, 10], [datetime(2023, *end) for end in ends], "1mo") == [0.1]
+    for dtype in (pl.Int8, pl.Int16, pl.UInt8, pl.UInt64, pl.Int128):
+        assert last([9, 0, 4], pl.Series([0, 1, 2], dtype=dtype), "2i") == [1]
+    assert last([9, 0, 4], [-(2**63), 0, 2**63 - 1], f"{2**64}i") == [4 / 9]
+    seconds = [timedelta(seconds=s) for s in range(3)]
+    assert last([9, 0, 4], seconds, "2s") == [1]
+    assert last([9, 0, 4], seconds, "2s1ns") == last([9, 0, 4], seconds, "999999d") == [4 / 9]
+    assert last([9, 0, 4], pl.Series([0, 1, 2]).cast(pl.Date), timedelta(hours=36)) == [1]
+    assert last([9, 0, 4], pl.Series([0, 1, 2]).cast(pl.Datetime("ns")), "900000y") == [4 / 9]
+
+
+def test_known_answers_with_fading_weights():
+    assert pl.Series([1.0, 2, 1e160, 3]).norm.ewm_zscore(half_life=3)[2] == pytest.approx(
+        1.1931, 1e-4
+    )
+    x, days = pl.Series([1, 3, 2, 7]), pl.Series(range(4)).cast(pl.Date).cast(pl.Datetime("us"))
+    for zone in ("Asia/Tokyo", ZONE):
+        t = days.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+        assert_close(x.norm.ewm_zscore(half_life="1d", order_by=t), x.norm.ewm_zscore(half_life=1))
+    t = pl.Series([timedelta(hours=h) for h in (0, 40, 41)])
+    z = pl.Series([0, 1, 2]).norm.ewm_zscore(half_life="30m", order_by=t, include_current=False)
+    assert z[2] == pytest.approx(2.0**40, rel=1e-12)
+
+
+@pytest.mark.parametrize("method", METHODS, ids=repr)
+def test_a_window_larger_than_any_data_is_never_warm(method):
+    assert pl.Series([1, 2, 3, 4]).norm.rolling(method, 10**12).to_list() == [None] * 4
+    assert pl.Series([1, 2]).norm.rolling(method, 10**30, min_samples=2).null_count() == 1
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("name", CALLS)
+def test_kept_statistics_turn_results_back(name, lazy):
+    df = daily(np.random.default_rng(9).normal(50, size=60)).reverse()
+    df = df.with_columns(df["x"].scatter([0], None))
+    frame = df.lazy() if lazy else df
+    kept = CALLS[name](frame.norm, order_by="t", min_samples=3, suffix="_z", keep_stats=True)
+    kept = kept.lazy().collect()
+    assert kept.columns == ["x", "t", "x_z", "x_center", "x_scale", "x_offset"]
+    back = kept["x_center"] + (kept["x_z"] - kept["x_offset"]) * kept["x_scale"]
+    assert_close(back, [None, *df["x"][1:-2], None, None])
+    assert kept["x_scale"].is_null().to_list() == [False] * 58 + [True] * 2
+    with pytest.raises(ValueError, match="would overwrite column `x_"):
+        CALLS[name](kept.norm, order_by="t", keep_stats=True)
 
 
 @pytest.mark.parametrize("name", ["count", "duration"])
@@ -229,5 +358,8 @@ def test_the_order_must_be_whole_and_of_times():
             plan.collect()
     with pytest.raises(TypeError, match="`i` is Int64"):
         df.norm.rolling(pn.ZScore("x"), "2d", order_by="i")
+    for span, order in (("3i", "t"), ("3d", "i")):
+        with pytest.raises(TypeError, match="does not go with"):
+            df.select(pl.col("x").norm.ewm_zscore(half_life=span, order_by=order))
     assert df.norm.rolling(pn.ZScore("x"), "2i", order_by="i")["x"].to_list() == [None, 1]
     assert df["x"].norm.rolling(pn.ZScore(), 2, order_by=-df["i"]).to_list() == [-1, None]

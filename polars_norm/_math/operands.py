@@ -163,7 +163,10 @@ def between(x: V, low: V | float, high: V | float) -> V:
 
 
 def zero_to_one(x: V) -> V:
-    return x.replace(0.0, 1.0) if isinstance(x, pl.Expr) else x + (x == 0)
+    if isinstance(x, pl.Expr):
+        return x.replace(0.0, 1.0)
+    zero = x == 0
+    return np.where(zero, 1.0, x) if np.any(zero) else x
 
 
 def take(table: Array, index: V) -> V:

@@ -18,7 +18,12 @@ CHUNK = 2**17
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], values: int) -> list[R]:
     """Map over the items, which hold this many values in all. NaN and infinities are data here."""
-    quiet = np.errstate(all="ignore")(work)
+
+    @np.errstate(all="ignore")
+    def quiet(item: T) -> R:
+        np.setbufsize(1024)  # NumPy copies rows that are shorter than this; `errstate` resets it
+        return work(item)
+
     if len(items) < 2 or values < 4 * CHUNK or threading.current_thread().name.startswith(__name__):
         return list(map(quiet, items))
     with ThreadPoolExecutor(pl.thread_pool_size(), __name__) as pool:

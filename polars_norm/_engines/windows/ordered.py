@@ -18,9 +18,8 @@ SORTED = 256
 
 def order_statistics(x: Array, spans: Spans) -> Kth:
     """Return those of each window. `x` begins at the first row that any window holds."""
-    first = spans.start.min()
-    start, stop = spans.start - first, spans.stop - first
-    build = _by_sorting if (stop - start).max() <= SORTED else _by_wavelet
+    start, stop = spans.start - spans.reach.start, spans.stop - spans.reach.start
+    build = _by_sorting if spans.longest <= SORTED else _by_wavelet
     columns = [build(row, start, stop) for row in x]
 
     def kth(k: Array) -> Array:
@@ -34,8 +33,8 @@ def _by_sorting(x: Array, start: Array, stop: Array) -> Callable[[Array], Array]
     sizes = stop - start
     width = sizes.max()
     windows = sliding_window_view(np.append(x, np.zeros(width)), width)[start]
-    if sizes.min() < width:
-        np.copyto(windows, np.inf, where=np.arange(width) >= sizes[:, None])
+    short = np.flatnonzero(sizes < width)
+    windows[short] = np.where(np.arange(width) < sizes[short, None], windows[short], np.inf)
     windows.sort()
     places = np.arange(0, windows.size, width)
     return lambda k: windows.take(places + k, mode="wrap")

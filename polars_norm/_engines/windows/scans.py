@@ -7,7 +7,7 @@ the window joins one value from each. So only its own rows take part, and a spik
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -21,26 +21,46 @@ class Spans:
     ----------
     n
         The size of each window. An empty one is given a stand-in row, whose results mean nothing.
+    least
+        The smallest window whose results are needed.
     """
 
-    def __init__(self, start: Array, stop: Array, pivot: Array, total: int) -> None:
-        self.total, self.given = total, (start, stop, pivot)
-        sizes = stop - start
-        self.n = sizes.astype(float)[None]
-        if not sizes.all():
-            start = np.minimum(start, total - 1)
-            stop = np.maximum(stop, start + 1)
-            pivot = np.where(sizes, pivot, start)
+    def __init__(self, start: Array, stop: Array, pivot: Array, total: int, least: int) -> None:
+        self.total, self.least, self.given = total, least, (start, stop, pivot)
+        self.sizes = stop - start
+        self.n = self.sizes.astype(float)[None]
+        self.cold = np.flatnonzero(self.sizes < least)
+        if (empty := self.cold[self.sizes[self.cold] == 0]).size:
+            start, stop, pivot = start.copy(), stop.copy(), pivot.copy()
+            start[empty] = pivot[empty] = np.minimum(start[empty], total - 1)
+            stop[empty], self.sizes[empty] = start[empty] + 1, 1
         self.start, self.stop, self.pivot = start, stop, pivot
 
     def among(self, rank: Array) -> Spans:
         """Return the windows once some rows are gone. `rank` counts those kept before each row."""
-        start, stop, pivot = (rank.take(x, mode="wrap") for x in self.given)
-        return Spans(start, stop, np.minimum(pivot, stop - 1), rank.item(-1))
+        start, stop, pivot = (rank.take(x, mode="clip") for x in self.given)
+        return Spans(start, stop, np.minimum(pivot, stop - 1), rank.item(-1), self.least)
+
+    @cached_property
+    def reach(self) -> slice:
+        """The rows that any window holds."""
+        return slice(self.start.min(), self.stop.max())
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.sizes.max())
+
+    @cached_property
+    def uneven(self) -> tuple[Array, Spans] | None:
+        """The needed windows that are shorter than the longest, if they are few."""
+        rows = np.flatnonzero((self.sizes < self.longest) & (self.sizes >= self.least))
+        if rows.size > self.sizes.size // 4:
+            return None
+        return rows, Spans(self.start[rows], self.stop[rows], self.pivot[rows], self.total, 1)
 
     @cached_property
     def arms(self) -> Arms:
-        return Arms(self.pivot, self.pivot - self.start, self.stop - 1 - self.pivot)
+        return Arms(self.start, self.stop, self.pivot)
 
 
 class Arms:
@@ -54,29 +74,28 @@ class Arms:
         The places at which each window's two scans end.
     """
 
-    def __init__(self, pivot: Array, left: Array, right: Array) -> None:
+    def __init__(self, start: Array, stop: Array, pivot: Array) -> None:
         heads = np.append(0, np.flatnonzero(pivot[1:] != pivot[:-1]) + 1)
-        reach = np.concatenate([np.maximum.reduceat(side, heads) for side in (left, right)])
-        origin, direction = np.tile(pivot[heads], 2), np.repeat([-1, 1], heads.size)
-        octave = np.frexp(reach)[1]
+        pivots, count = pivot[heads], heads.size
+        ends = np.minimum.reduceat(start, heads), np.maximum.reduceat(stop, heads) - 1
+        reach = np.append(pivots - ends[0], ends[1] - pivots)
+        origin, direction = np.append(pivots, pivots), np.repeat([-1, 1], count)
         first, stride = np.empty((2, reach.size), np.intp)
         self.shapes: list[tuple[int, int]] = []
-        members, start = [], 0
-        for size in np.flatnonzero(np.bincount(octave)):
-            arms = np.flatnonzero(octave == size)
+        members, size = [], 0
+        for arms in _alike(reach):
             steps = np.arange(reach[arms].max() + 1)[:, None]
             members.append((steps * direction[arms] + origin[arms]).ravel())
-            first[arms], stride[arms] = np.arange(start, start + arms.size), arms.size
+            first[arms], stride[arms] = np.arange(size, size + arms.size), arms.size
             self.shapes.append((steps.size, arms.size))
-            start += members[-1].size
-        self.members = np.concatenate(members)
-        self.left_pivots, self.runs = first[: heads.size], np.diff(heads, append=pivot.size)
-        self.left, self.right = (
-            side * strides.repeat(self.runs) + firsts.repeat(self.runs)
-            for side, strides, firsts in zip(
-                (left, right), np.split(stride, 2), np.split(first, 2), strict=True
-            )
-        )
+            size += members[-1].size
+        self.members = members[0] if len(members) == 1 else np.concatenate(members)
+        self.left_pivots, self.runs = first[:count], np.diff(heads, append=pivot.size)
+        # A place is linear in the row at which the scan ends.
+        stride *= direction
+        first = first - (origin + (direction > 0)) * stride
+        self.left = start * stride[:count].repeat(self.runs) + first[:count].repeat(self.runs)
+        self.right = stop * stride[count:].repeat(self.runs) + first[count:].repeat(self.runs)
 
     def lay(self, x: Array) -> Array:
         return x.take(self.members, axis=-1, mode="wrap")
@@ -91,7 +110,7 @@ class Arms:
             start += depth * width
 
     def sides(self, laid: Array) -> tuple[Array, Array]:
-        return laid.take(self.left, -1, mode="wrap"), laid.take(self.right, -1, mode="clip")
+        return laid.take(self.left, -1, mode="wrap"), laid.take(self.right, -1, mode="wrap")
 
     def reduce(self, how: np.ufunc, laid: Array) -> Array:
         """Reduce each window, with its pivot counted twice. This overwrites the layout."""
@@ -104,13 +123,28 @@ class Arms:
         return total
 
 
-def scan(length: int) -> Iterator[tuple[slice, slice]]:
-    """Yield the steps of Brent and Kung's scan: join the first slice into the second.
+def _alike(reach: Array) -> Iterator[Array]:
+    """Yield the arms of about one length. A few short ones are cheaper as padding."""
+    octave = np.frexp(reach)[1]
+    counts = np.bincount(octave).tolist()
+    top = len(counts) - 1
+    for size in reversed(range(-1, top)):
+        if size < 0 or counts[size] << top > 2**13:
+            yield np.flatnonzero((octave > size) & (octave <= top))
+            top = size
+
+
+@lru_cache
+def scan(length: int) -> list[tuple[slice, slice]]:
+    """Return the steps of Brent and Kung's scan: join the first slice into the second.
 
     Each step is one vector operation, rounding errors grow only with the logarithm of the length,
     and no result depends on what follows it.
     """
     gaps = [2**k for k in range(max(length.bit_length() - 1, 0))]
-    for first, gap in [(g - 1, g) for g in gaps] + [(2 * g - 1, g) for g in reversed(gaps)]:
-        if first + gap < length:
-            yield slice(first, length - gap, 2 * gap), slice(first + gap, length, 2 * gap)
+    steps = [(gap - 1, gap) for gap in gaps] + [(2 * gap - 1, gap) for gap in reversed(gaps)]
+    return [
+        (slice(first, length - gap, 2 * gap), slice(first + gap, length, 2 * gap))
+        for first, gap in steps
+        if first + gap < length
+    ]

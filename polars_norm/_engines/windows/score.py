@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_norm._engines import bridge
-from polars_norm._engines.blocks.groups import Groups
+from polars_norm._engines.blocks.groups import Groups, gather
 from polars_norm._engines.blocks.table import Block, block_of, map_blocks, to_columns
 from polars_norm._engines.blocks.threads import in_threads
 from polars_norm._engines.columns import (
@@ -23,10 +23,11 @@ from polars_norm._engines.columns import (
 )
 from polars_norm._engines.dtypes import result_dtype, with_dtype
 from polars_norm._engines.windows.kinds import Window
-from polars_norm._engines.windows.measure import Decay, measure
+from polars_norm._engines.windows.measure import measure
+from polars_norm._engines.windows.moments import Decay
 from polars_norm._engines.windows.scans import Spans
 from polars_norm._engines.windows.timeline import Timeline
-from polars_norm._math.exact import Exact, cut
+from polars_norm._math.exact import NOISE, Exact, cut
 from polars_norm._math.operands import Array, plus
 from polars_norm._methods import options
 
@@ -107,19 +108,16 @@ def _score(
 
     def work(rows: slice) -> None:
         spans = timeline.spans(rows)
-        in_threads(lambda series: series.score(window, spans, rows), all_series, size)
+        places = rows if timeline.order is None else timeline.order[rows]
+        in_threads(lambda series: series.score(window, spans, rows, places), all_series, size)
 
     in_threads(work, timeline.pieces(), size)
-    if timeline.order is None:
-        return results
-    back = np.empty_like(timeline.order)
-    back[timeline.order] = np.arange(groups.rows)
-    return in_threads(lambda y: y.take(back, axis=-1, mode="wrap"), results, size)
+    return results
 
 
 def _series(block: Block, result: Array, timeline: Timeline) -> list[_Series]:
     x, order, float64 = block.exact(), timeline.order, block.dtype == pl.Float64
-    x = x if order is None else cut(x, lambda a: a.take(order, axis=1, mode="wrap"))
+    x = x if order is None else cut(x, lambda a: gather(a, order))
     usable = np.isfinite(x.anchor)
     if usable.all():
         return [_Series(x, None, result, timeline.decay, float64)]
@@ -140,22 +138,28 @@ class _Series:
         decay: Decay | None,
         float64: bool,
     ) -> None:
-        self.x, self.result, self.float64 = x, result, float64
+        self.x, self.result = x, result
         self.values, self.decay, self.rank = x, decay, None
         if usable is not None:
             kept = np.flatnonzero(usable)
             self.values = cut(x, lambda a: a.take(kept, axis=1, mode="wrap"))
-            self.decay = decay and Decay(decay.ticks[kept], decay.half_life)
+            self.decay = decay and decay.among(kept)
             self.rank = np.append(0, usable.cumsum())
+        values = self.values.anchor
+        self.noise = max(values.max(initial=0), -values.min(initial=0)) * NOISE if float64 else 0.0
 
-    def score(self, window: Window, spans: Spans, rows: slice) -> None:
-        method, result = window.method, self.result[..., rows]
+    def score(self, window: Window, spans: Spans, rows: slice, places: slice | Array) -> None:
+        """Write the results of some rows to their places in the frame."""
         spans = spans if self.rank is None else spans.among(self.rank)
-        cold = np.flatnonzero(spans.n < min(window.min_samples, 2**62))
-        if cold.size < result.shape[-1]:
-            p = method._parameters(measure(self.values, spans, method, self.decay, self.float64))
-            result[0] = method._forward(cut(self.x, lambda a: a[:, rows]), p)
-            if len(result) > 1:
-                result[1], result[2] = plus(p["origin"], p["center"]), p["scale"]
-                result[3] = p["offset"]
-        result[..., cold] = np.nan
+        if spans.cold.size == spans.sizes.size:
+            self.result[..., places] = np.nan
+            return
+        method = window.method
+        p = method._parameters(measure(self.values, spans, method, self.decay, self.noise))
+        found = [method._forward(cut(self.x, lambda a: a[:, rows]), p)]
+        if len(self.result) > 1:
+            found += [plus(p["origin"], p["center"]), p["scale"], p["offset"]]
+        cold = spans.cold + places.start if isinstance(places, slice) else places[spans.cold]
+        for layer, y in zip(self.result, found, strict=True):
+            layer[:, places] = y
+            layer[:, cold] = np.nan

@@ -11,7 +11,7 @@ import polars as pl
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.columns import numbered_names
 from polars_norm._engines.windows.kinds import Window
-from polars_norm._engines.windows.measure import Decay
+from polars_norm._engines.windows.moments import Decay
 from polars_norm._engines.windows.scans import Spans
 from polars_norm._engines.windows.times import Axis, Duration
 from polars_norm._math.operands import PIECE, Array
@@ -46,12 +46,12 @@ class Timeline:
             elif isinstance(window.half_life, Duration):
                 self.decay = Decay(axis.ticks.to_numpy(), window.half_life.in_ticks(times.dtype))
         elif isinstance(window.half_life, float):
-            self.decay = Decay(np.arange(groups.rows), max(window.half_life, 1e-9))
+            self.decay = Decay(None, max(window.half_life, 1e-9))
 
     def pieces(self) -> list[slice]:
         """Return runs of rows that fit the cache, as far as the windows allow."""
         rows, sorts = self.runs.rows, not QUANTILES.isdisjoint(self.window.method._statistics)
-        length = PIECE // 16 if sorts else PIECE
+        length = PIECE // 8 if sorts else 3 * PIECE
         if self.window.size or self.window.span:
             edges = np.arange(0, rows, max(length, 2 * self.longest))
         else:  # every window reaches back to the start of its group
@@ -76,7 +76,7 @@ class Timeline:
             start, pivot = np.maximum(stop - size, first), last // size * size + first
         else:
             start = pivot = np.broadcast_to(first, stop.shape)
-        return Spans(start, stop, pivot, self.runs.rows)
+        return Spans(start, stop, pivot, self.runs.rows, min(self.window.min_samples, 2**62))
 
 
 def _order(groups: Groups, order_by: Sequence[pl.Series]) -> Array | None:

@@ -1,0 +1,144 @@
+"""The mean and standard deviation of windows: a quick pass, a check, and a careful pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import repeat
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from polars_norm._engines.windows.scans import Arms, Spans, scan
+from polars_norm._math.exact import Exact, cut
+from polars_norm._math.operands import Array, is_zero, plus
+
+Moments: TypeAlias = tuple[Exact[Array], Array]
+
+
+class Decay(NamedTuple):
+    """The time of each value, or None for one step each, and the time in which a weight halves."""
+
+    ticks: Array | None
+    half_life: float
+
+    def among(self, kept: Array) -> Decay:
+        return Decay(kept if self.ticks is None else self.ticks[kept], self.half_life)
+
+    def times(self, arms: Arms) -> Iterator[Array | None]:
+        return repeat(None) if self.ticks is None else arms.rectangles(arms.lay(self.ticks))
+
+    def series(self, length: int) -> Array:
+        """Return the total weight after each of so many steps."""
+        rate = -math.log(2) / self.half_life
+        return np.expm1(np.arange(1.0, length + 1) * rate)[:, None] / np.expm1(rate)
+
+    def fade(self, times: Array | None, earlier: slice, later: slice) -> Array:
+        """Return what is left of a weight between these places of a rectangle."""
+        age = later.start - earlier.start if times is None else times[later] - times[earlier]
+        factor: Array = np.exp2(age * (-1 / self.half_life))
+        return factor
+
+
+def measure(x: Exact[Array], spans: Spans, decay: Decay | None) -> Moments:
+    """Return each window's mean and standard deviation. With a decay, it starts at its pivot."""
+    arms = spans.arms
+    laid = cut(x, arms.lay)
+    mean, variance = _summed(laid, arms, spans.n) if decay is None else _faded(laid, arms, decay)
+    sound = (variance > 1e-280) & (variance < 1e280)
+    sound |= spans.n <= 1
+    std = np.sqrt(variance, out=variance)
+    if sound.all():
+        return mean, std
+    # Sums of squares are 0 for flat data, and otherwise only if they underflow.
+    tiny = ((abs(laid.anchor) < 1e-120) & (laid.anchor != 0)).any()
+    if decay is None and not tiny and not std[~sound].any():
+        return mean, std
+    careful, spread = _pooled(laid, arms, decay)
+    anchor = np.where(sound, mean.anchor, careful.anchor)
+    return Exact(anchor, np.where(sound, mean.distance, careful.distance)), np.where(
+        sound, std, spread
+    )
+
+
+def _summed(laid: Exact[Array], arms: Arms, n: Array) -> Moments:
+    """Return the mean and variance from distances to the pivot, with NaN where digits cancel."""
+    sums = np.empty((2, *laid.anchor.shape))
+    for values, distances in zip(*map(arms.rectangles, (laid.anchor, sums[0])), strict=True):
+        np.subtract(values, values[:, :1], out=distances)
+    if not is_zero(laid.distance):
+        for rests, distances in zip(*map(arms.rectangles, (laid.distance, sums[0])), strict=True):
+            distances += rests - rests[:, :1]
+    np.square(sums[0], out=sums[1])
+    totals = arms.reduce(np.add, sums)
+    totals /= n
+    mean, variance = totals
+    offset = np.square(mean)
+    variance -= offset
+    if n.max() > 1e4:  # the pivot is among the values, so the offset is at most n variances
+        variance[offset > 1e4 * variance] = np.nan
+    pivot = cut(laid, arms.at_pivots)
+    return Exact(pivot.anchor, plus(mean, pivot.distance)), variance
+
+
+def _faded(laid: Exact[Array], arms: Arms, decay: Decay) -> Moments:
+    """Return the weighted mean and variance by Welford's recurrence, from the changes in value."""
+    lag, squares = found = np.zeros((2, *laid.anchor.shape))
+    rests = None if is_zero(laid.distance) else arms.rectangles(laid.distance)
+    for values, lags, gains, times in zip(
+        *map(arms.rectangles, (laid.anchor, lag, squares)), decay.times(arms), strict=False
+    ):
+        depth = values.shape[1]
+        changes = values[:, 1:] - values[:, :-1]
+        if rests is not None:
+            changes += np.diff(next(rests), axis=1)
+        fades = [decay.fade(times, *step) for step in scan(depth)]
+        weight = decay.series(depth) if times is None else _accumulated(np.ones(times.shape), fades)
+        prior = weight[:-1] * decay.fade(times, slice(0, depth - 1), slice(1, depth))
+        np.multiply(changes, prior, out=lags[:, 1:])
+        np.divide(_accumulated(lags, fades), weight, out=lags)  # how far the mean is behind
+        changes += lags[:, :-1]
+        np.multiply(np.square(changes, out=changes), prior / weight[1:], out=gains[:, 1:])
+        np.divide(_accumulated(gains, fades), weight, out=gains)
+    behind, variance = found.take(arms.right, axis=-1, mode="wrap")
+    latest = cut(laid, lambda a: a.take(arms.right, axis=-1, mode="wrap"))
+    return Exact(latest.anchor, plus(np.negative(behind), latest.distance)), variance
+
+
+def _accumulated(x: Array, fades: list[Array]) -> Array:
+    for (earlier, later), fade in zip(scan(x.shape[-2]), fades, strict=True):
+        into = x[..., later, :]
+        into += x[..., earlier, :] * fade
+    return x
+
+
+def _pooled(laid: Exact[Array], arms: Arms, decay: Decay | None) -> Moments:
+    """Return the mean and standard deviation by pooling parts, which no magnitude upsets."""
+    state = np.zeros((4, *laid.anchor.shape))
+    state[0], state[1], state[2] = 1.0, laid.anchor, laid.distance
+    state[0][:, arms.left_pivots] = 0.0  # the right side has the pivot
+    roots = Decay(None, np.inf) if decay is None else Decay(decay.ticks, 2 * decay.half_life)
+    for parts, times in zip(arms.rectangles(state), roots.times(arms), strict=False):
+        for earlier, later in scan(parts.shape[2]):
+            _pool(parts[:, :, earlier], parts[:, :, later], roots.fade(times, earlier, later))
+    left, right = arms.sides(state)
+    _pool(left, right, 1.0)
+    return Exact(right[1], right[2]), right[3]
+
+
+def _pool(part: Array, into: Array, fade: Array | float) -> None:
+    """Join one part into another. Each is a weight, an anchor, a mean from there and a spread.
+
+    `fade` is the root of the factor on the first part's weight: a spike outlasts the factor itself.
+    """
+    weight, anchor, mean, std = part
+    own, own_anchor, own_mean, own_std = into
+    total = own + weight * fade * fade
+    root, own_root = np.sqrt(weight / total) * fade, np.sqrt(own / total)
+    gap = ((anchor - own_anchor) + (mean - own_mean)) * root
+    a, b, c = std * root, own_std * own_root, gap * own_root
+    np.sqrt(a * a + b * b + c * c, out=own_std)
+    if (extreme := (own_std < 1e-140) | (own_std > 1e140)).any():
+        own_std[extreme] = np.hypot(np.hypot(a[extreme], b[extreme]), c[extreme])
+    own_mean += gap * root
+    own[:] = total
