@@ -126,13 +126,13 @@ def judge(base: Baseline, new: Callable[[str], Array], slack: Array, limits: Lim
     std = np.where(extent > 0, np.sqrt(variance) * base.unit, 0.0)
 
     def moved(by: Array, spread: Array) -> Array:
-        return np.greater(abs(by), limits.max_shift * spread + slack)
+        return np.asarray(abs(by) > limits.max_shift * spread + slack)
 
     def wider(spread: Array, than: Array) -> Array:
-        return np.greater(spread, limits.ratio_range[1] * than + 2 * slack)
+        return np.asarray(spread > limits.ratio_range[1] * than + 2 * slack)
 
     def narrower(spread: Array, than: Array) -> Array:
-        return np.less(spread + 2 * slack, limits.ratio_range[0] * than)
+        return np.asarray(spread + 2 * slack < limits.ratio_range[0] * than)
 
     def most_of(count: str) -> Array:
         return significance.share_exceeds(new(count), m, 0.5, n, z)

@@ -103,12 +103,12 @@ class Drift:
             drift, tested = np.zeros((2, *shape), bool)
             place = {name: i for i, name in enumerate(model.columns)}
             for view in self.views:
-                at = [place[name] for name in view.step.columns]
+                own = [place[name] for name in view.step.columns]
                 counts, verdict = view.step.known[:, group], self._judge(view, group)
-                blank = np.isnan(figures[:, at]) & counts
-                figures[:, at] = np.where(blank, verdict[:3], figures[:, at])
-                drift[at] |= counts & verdict.drift
-                tested[at] |= counts & verdict.tested
+                blank = np.isnan(figures[:, own]) & counts
+                figures[:, own] = np.where(blank, verdict[:3], figures[:, own])
+                drift[own] |= counts & verdict.drift
+                tested[own] |= counts & verdict.tested
             rows = np.broadcast_to(self.seen[f"{self.temp}rows"].fill_null(0).to_numpy(), shape)
             usable = np.nan_to_num(self._answers("usable", model.columns))
             missing = 1 - usable / rows
@@ -157,10 +157,10 @@ class Drift:
         group = pl.col(self.temp).fill_null(0) if self.model.groups.width else None
 
         def fitted(cells: Array) -> pl.Expr:
-            own = uniform(cells[row]) if cells[row].size == 1 or group is not None else cells
-            if isinstance(own, float):
+            own = uniform(cells[row])
+            if isinstance(own, float) or group is None:
                 return pl.lit(own, pl.Float64)
-            return pl.lit(pl.Series(own)).gather(group)  # type: ignore[arg-type]
+            return pl.lit(pl.Series(own)).gather(group)
 
         x = split(col(name), self.schema[name])
         before = [self.model.steps[s] for s, _ in self.model.cells[name]].index(step) + base.after
@@ -181,7 +181,7 @@ class Drift:
         return aggregates(lambda key: pl.col(prefix + key)) | {"rows": all_rows}
 
     def _with_absent_groups(self, seen: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Return the sorted keys and aggregates, with empty rows for the groups that a batch lacks."""
+        """Return the sorted keys and aggregates, with empty rows for groups that a batch lacks."""
         fitted = self.model.groups
         labels = [seen[name] for name in self.by]
         if fitted.width:

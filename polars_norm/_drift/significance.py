@@ -21,7 +21,7 @@ def share_exceeds(count: Array, m: Array, share: Array | float, n: Array, z: flo
         return np.add(*(np.where(a > 0, a * np.log(a / b), 0.0) for a, b in pairs))
 
     g = 2 * (m * divergence(count / m) + n * divergence(share))
-    return np.logical_and(count > share * m, g > z * z)
+    return np.asarray((count > share * m) & (g > z * z))
 
 
 def mean_differs(mean: Array, variance: Array, m: Array, n: Array, z: float, alpha: float) -> Array:
@@ -31,7 +31,7 @@ def mean_differs(mean: Array, variance: Array, m: Array, n: Array, z: float, alp
     """
     degrees = np.maximum(np.minimum(m, n) - 1, 1)
     t2 = np.fmin(degrees * np.expm1(z * z / (degrees - 0.5)), 1 / alpha)
-    return np.greater(mean**2, t2 * np.maximum(variance, 1.0) * (1 / m + 1 / n))
+    return np.asarray(mean**2 > t2 * np.maximum(variance, 1.0) * (1 / m + 1 / n))
 
 
 def exceeds(
@@ -39,8 +39,8 @@ def exceeds(
 ) -> Array:
     """Bernstein's inequality, for the difference of two means of values within a span."""
     chance = 1 / m + 1 / n
-    return np.greater(
-        excess, z * np.sqrt(np.maximum(variance, 0) * chance) + z * z / 3 * span * chance
+    return np.asarray(
+        excess > z * np.sqrt(np.maximum(variance, 0) * chance) + z * z / 3 * span * chance
     )
 
 
@@ -75,4 +75,4 @@ def variance_shrank(
     """
     chance = 1 / m + 1 / n
     kurtosis = (fourths + z * np.sqrt(np.maximum(eighths - fourths**2, 0) * chance)) / squares**2
-    return np.greater(1 - squares, z * np.sqrt(np.maximum(kurtosis, 3) * chance))
+    return np.asarray(1 - squares > z * np.sqrt(np.maximum(kurtosis, 3) * chance))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -101,7 +101,7 @@ def _is_grid(x: object) -> bool:
 def run(link: Link, x: Exact[V], by_row: Callable[[Array], V] | None, inverse: bool) -> V:
     """Apply one link. `by_row` turns a value for each group into one for each row."""
     _, _, parameters, listed, known = link
-    p = cast(Parameters[V], parameters)
+    p: Parameters[V] = cast(Any, parameters)
     if by_row is not None:
         p = {name: by_row(x) if _is_grid(x) else p[name] for name, x in parameters.items()}
     if listed is True and known is True:
@@ -120,8 +120,8 @@ def _formula(link: Link, x: Exact[V], p: Parameters[V], inverse: bool) -> V:
     if inverse:
         return method._inverse(x.value, p)
     if method._refusal or not is_zero(rest):  # an origin of 0 says that Float64 is enough
-        rest = where(p["origin"] != 0, rest, 0.0) if "origin" in p and not is_zero(rest) else 0.0
-        x = rounded(method._checked(x.value, link.columns), rest)
+        kept = where(p["origin"] != 0, rest, 0.0) if "origin" in p and not is_zero(rest) else 0.0
+        x = rounded(method._checked(x.value, link.columns), kept)
     return method._forward(x, p)
 
 

@@ -56,32 +56,17 @@ def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
 def summarize(frame: Frame, method: Summary, by: By, suffix: str) -> Frame:
     schema, keys, chosen = _resolve(frame, method, by)
     outputs = output_names(chosen, suffix, keys)
-
-    def compute(rows: pl.DataFrame) -> list[pl.Series]:
-        if quick := _quickly(rows, chosen, keys, method):
-            distinct, found = quick[0], [([*range(len(chosen))], quick[1])]
-        else:
-            groups = Groups.of([rows[key] for key in keys], rows.height)
-            weights, distinct = weights_of(rows, method), groups.keys
-            found = map_blocks(
-                lambda b: (b.places, measure(b, groups, method, weights)), rows, chosen
-            )
-        values = np.empty((len(chosen), found[0][1].n.shape[1]))
-        with np.errstate(all="ignore"):
-            for places, stats in found:
-                values[places] = method._value(stats)
-        order = sort_order(distinct)
-        results = zip(to_columns(values[:, order], outputs), chosen.values(), strict=True)
-        narrowed = (y.cast(pl.Float32) if is_narrow(dtype) else y for y, dtype in results)
-        return [*(key[order] for key in distinct), *narrowed]
-
     if isinstance(frame, pl.DataFrame):
-        return frame_of(compute(frame))
+        return frame_of(_summary(frame, chosen, keys, method, outputs))
     if len(chosen) <= WIDE:
         return plan.summarize(frame, chosen, keys, method, suffix)
     dtypes = dict(zip(outputs, map(result_dtype, chosen.values()), strict=True))
-    inputs = [*keys, *chosen, *weight_names(method._weights, schema)]
-    return bridge.reduce(frame, inputs, {key: schema[key] for key in keys} | dtypes, compute)
+    return bridge.reduce(
+        frame,
+        keys + list(chosen) + weight_names(method._weights, schema),
+        {key: schema[key] for key in keys} | dtypes,
+        lambda rows: _summary(rows, chosen, keys, method, outputs),
+    )
 
 
 def on_expression(
@@ -128,6 +113,29 @@ def _transformed(
         found = [y for part in map_blocks(work, frame, chosen) for y in part]
     results = {y.name: y for y in found}
     return [results[outputs[name]] for name in chosen]
+
+
+def _summary(
+    frame: pl.DataFrame, chosen: Schema, by: list[str], method: Summary, outputs: list[str]
+) -> list[pl.Series]:
+    if quick := _quickly(frame, chosen, by, method):
+        with np.errstate(all="ignore"):
+            keys, values = quick[0], method._value(quick[1])
+    else:
+        groups, weights = Groups.of([frame[k] for k in by], frame.height), weights_of(frame, method)
+        keys, values = groups.keys, np.empty((len(chosen), groups.count))
+
+        def work(block: Block) -> None:
+            values[block.places] = method._value(measure(block, groups, method, weights))
+
+        map_blocks(work, frame, chosen)
+    order = sort_order(keys)
+    results = zip(
+        to_columns(values[:, order] if by else values, outputs), chosen.values(), strict=True
+    )
+    return [key[order] for key in keys] + [
+        y.cast(pl.Float32) if is_narrow(t) else y for y, t in results
+    ]
 
 
 def _quickly(

@@ -14,7 +14,7 @@ from polars_norm._methods.base import Selection
 
 def rank(frame: Frame, columns: Selection, by: By, suffix: str) -> Frame:
     schema = schema_of(frame)
-    keys = key_names(by, schema)
+    keys: list[str] = key_names(by, schema)
     chosen = choose(columns, schema, keys)
     results = (of_expression(col(name), dtype) for name, dtype in chosen.items())
     results = (y.over([*map(col, keys)]) if keys else y for y in results)

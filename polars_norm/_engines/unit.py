@@ -104,9 +104,9 @@ def _length(fold: Fold[V], fold_rarely: Fold[V], p: float) -> V:
         return norm(fold_rarely, lambda x: where(is_finite(x), x * boost, 0.0)) / boost
 
     def carefully() -> V:
-        return let(choose, boosted(1 / _BOOST), boosted(1.0), boosted(_BOOST))
+        return let(in_range, boosted(1 / _BOOST), boosted(1.0), boosted(_BOOST))
 
-    def choose(large: V, usual: V, small: V) -> V:
+    def in_range(large: V, usual: V, small: V) -> V:
         return where(usual > 1e100, large, where(usual > 1e-100, usual, zero_to_one(small)))
 
     quick = norm(fold, lambda x: x)

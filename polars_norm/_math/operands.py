@@ -59,12 +59,13 @@ def let(formula: Callable[..., V], *values: V | float | None) -> V:
     Polars evaluates a subexpression again wherever it is written, unless it is a struct field.
     A field hides those of outer structs, so the formula must use only its own arguments.
     """
-    fields = {f"_{i}": x for i, x in enumerate(values) if isinstance(x, pl.Expr)}
+    given: Sequence[object] = values
+    fields = [x.alias(f"_{i}") for i, x in enumerate(given) if isinstance(x, pl.Expr)]
     if not fields:
         return formula(*values)
-    names = (pl.field(f"_{i}") if f"_{i}" in fields else x for i, x in enumerate(values))
-    record = pl.struct(x.alias(name) for name, x in fields.items())
-    return cast(V, record.struct.with_fields(_=formula(*names)).struct.field("_"))
+    names = (pl.field(f"_{i}") if isinstance(x, pl.Expr) else x for i, x in enumerate(values))
+    result: Any = pl.struct(fields).struct.with_fields(_=formula(*names)).struct.field("_")
+    return cast(V, result)
 
 
 def in_pieces(formula: Callable[[slice], Array], shape: tuple[int, ...]) -> Array:
@@ -98,7 +99,7 @@ def surely(condition: V) -> bool:
     return bool(condition.all()) if isinstance(condition, np.ndarray) else condition is True
 
 
-def somewhere(condition: V) -> bool:
+def somewhere(condition: pl.Expr | Array | bool) -> bool:
     """Whether a condition is known to hold anywhere. In an expression that is never known."""
     return bool(condition.any()) if isinstance(condition, np.ndarray) else condition is True
 
@@ -137,8 +138,12 @@ def refuse(fault: V, message: str, columns: Sequence[str], x: V) -> V:
     if isinstance(fault, pl.Expr):
         return keep(alarm(fault, pl.lit(message.format(*columns))), x)
     if fault.any():
-        raise ValueError(message.format(*columns[fault.any(axis=-1).argmax() :]))
+        raise ValueError(message.format(*columns[first_row(fault) :]))
     return x
+
+
+def first_row(fault: Array) -> int:
+    return int(fault.any(axis=-1).argmax())
 
 
 def alarm(fault: pl.Expr, message: pl.Expr) -> pl.Expr:

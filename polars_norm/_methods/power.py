@@ -47,7 +47,9 @@ class Power(Method):
 
     def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
         cells = stats.values
-        noise = np.broadcast_to(np.nan if stats.noise is None else stats.noise, cells.shape)
+        noise = np.broadcast_to(
+            np.asarray(np.nan if stats.noise is None else stats.noise), cells.shape
+        )
         found = [
             self._solve(x, size, stats.float32) if x.anchor.size else {}
             for x, size in zip(cells.flat, noise.flat, strict=True)

@@ -71,7 +71,7 @@ class Quantile(Method):
 
     def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
         """Lay all the knots in one table, in which each column and group has `start` to `last`."""
-        knots = stats.knots.distance
+        knots: Array = stats.knots.distance
         sizes = np.array([len(own) for own in knots.flat], np.int64).reshape(knots.shape)
         stop = sizes.cumsum().reshape(knots.shape)
         places = {"start": stop - sizes, "last": stop - (sizes > 0), "origin": stats.knots.anchor}
@@ -96,11 +96,12 @@ class Quantile(Method):
     def _level(self, x: V, knots: Array, start: V, last: V) -> V:
         def place(x: V, start: V, last: V, index: V) -> V:
             below, above = take(knots, index), take(knots, clip(index + 1, None, last))
-            return branch(
+            position: V = branch(
                 take(knots, clip(index - 1, start)) != x,
                 lambda: (index - start) + (x - below) / (above - below),
                 lambda: (self._search(x, knots, start, last, strict=True) + 1 + index) / 2 - start,
             )
+            return position
 
         position = let(place, x, start, last, self._search(x, knots, start, last))
         inside = where(x >= take(knots, last), 1.0, position / (last - start))
@@ -114,7 +115,8 @@ class Quantile(Method):
 
         def advance(index: V, step: int, x: V, last: V) -> V:
             knot = take(knots, clip(index + step, None, last))
-            return index + (knot < x if strict else knot <= x) * step
+            further: V = index + (knot < x if strict else knot <= x) * step
+            return further
 
         index = start
         for bit in reversed(range((min(self.n_quantiles, knots.size) - 1).bit_length())):

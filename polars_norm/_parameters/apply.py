@@ -38,7 +38,7 @@ class Policy(NamedTuple):
 def apply(frame: Frame, model: Model, task: Task, policy: Policy) -> Frame:
     if not model.steps:
         return _no_fit(frame)
-    schema = schema_of(frame)
+    schema: Schema = schema_of(frame)
     if not all(schema[name].is_numeric() for name in task.inputs):
         temp = unused_prefix([*schema, *task.outputs])
         copies = [f"{temp}{i}" for i in range(len(task.inputs))]
@@ -132,7 +132,7 @@ class _Plan:
         self.temp = unused_prefix([*schema, *task.outputs])
         self.values: dict[str, list[pl.Expr]] = {name: [] for name in task.inputs}
         self.left: dict[str, pl.Expr | None] = dict.fromkeys(task.inputs)
-        """The rows that no fit has served so far, or None for all. A finished column has no entry."""
+        """The rows that no fit has served yet, or None for all. A finished column is absent."""
         self.unseen: pl.Expr | None = None
         for level, fit in enumerate([model, *policy.fallbacks]):
             if not self.left:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,9 @@ Choice = tuple[Method, Schema]
 
 def check_methods(methods: Sequence[object]) -> list[Method]:
     """Return the methods, which may come one by one or in lists."""
-    flat = [m for item in methods for m in (item if isinstance(item, list | tuple) else [item])]
+    flat: list[Any] = [
+        m for item in methods for m in (item if isinstance(item, list | tuple) else [item])
+    ]
     if not flat:
         raise TypeError("there is no method to fit; pass one, as in `fit(pn.ZScore())`")
     for method in flat:

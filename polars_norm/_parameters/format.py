@@ -12,7 +12,7 @@ from polars_norm._engines.blocks.groups import Groups, sort_order
 from polars_norm._engines.blocks.quantiles import ragged
 from polars_norm._engines.blocks.table import to_columns, to_floats, to_lists
 from polars_norm._engines.columns import frame_of
-from polars_norm._math.operands import Array
+from polars_norm._math.operands import Array, first_row
 from polars_norm._methods import METHODS, Method
 from polars_norm._parameters.model import Model, Step, field_of
 from polars_norm._parameters.schema import (
@@ -186,7 +186,7 @@ def _read_knots(fields: dict[str, pl.Series], table: Array) -> Array:
 def _check_parameters(step: Step) -> None:
     def check(fault: Array, cause: str) -> None:
         if (fault := fault & step.known).any():
-            raise refusal(f"{cause} for column `{step.columns[fault.any(axis=1).argmax()]}`")
+            raise refusal(f"{cause} for column `{step.columns[first_row(fault)]}`")
 
     method = step.method
     for name in method._stored or ("anchor", *map(field_of, method._statistics)):

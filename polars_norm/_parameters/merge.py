@@ -10,7 +10,7 @@ from polars_norm._engines.blocks import sums
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.measure import set_noise, settle
 from polars_norm._math.exact import Exact, two_sum
-from polars_norm._math.operands import Array, uniform, zero_to_one
+from polars_norm._math.operands import Array, first_row, uniform, zero_to_one
 from polars_norm._methods import Given, Method
 from polars_norm._methods.statistics import EXTREMES, MERGEABLE, Statistics
 from polars_norm._parameters import keys
@@ -84,7 +84,7 @@ def _check_unedited(step: Step) -> None:
 
     def check(fault: Array, cause: str, fix: str) -> None:
         if (fault := fault & step.known).any():
-            name = step.columns[fault.any(axis=1).argmax()]
+            name = step.columns[first_row(fault)]
             raise ValueError(f"the fit of column `{name}` cannot be merged: {cause}; {fix}")
 
     for name in ("n", "anchor", *step.method._statistics):

@@ -29,7 +29,9 @@ def field_of(statistic: str) -> str:
 def store(stats: Statistics[Array], method: Method) -> Fields:
     """Return settled statistics as fields, with what drift reports and merges need as well."""
     found, zeros = vars(stats), np.zeros(stats.n.shape)
-    fields = {name: found[name] for name in ("n", "missing", "std", "fractional") if name in found}
+    fields: Fields = {
+        name: found[name] for name in ("n", "missing", "std", "fractional") if name in found
+    }
     fields |= {"anchor": stats.mean.anchor + zeros, "mean": stats.mean.distance}
     if stats.noise is not None:  # a merge must be able to tell whether it is still noise
         ends = {"min": stats.min, "max": stats.max}

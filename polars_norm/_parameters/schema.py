@@ -58,7 +58,7 @@ def checksum(column: pl.Series, version: int = VERSION) -> Array:
     running = np.frombuffer(b"\0" + text.str.join("").item().encode(), np.uint8).cumsum(
         dtype=np.int64
     )
-    return np.diff(running[lengths.cumsum()], prepend=0)
+    return np.asarray(np.diff(running[lengths.cumsum()], prepend=0))
 
 
 def is_constant(column: pl.Series) -> bool:

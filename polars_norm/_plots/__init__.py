@@ -26,4 +26,5 @@ def plot(
 
     if kind == "drift":
         return drift.chart(frame, fitted, columns, by)
-    return (box if kind == "box" else distribution).chart(frame.lazy(), fitted, columns)  # type: ignore[no-any-return]
+    chart = box.chart if kind == "box" else distribution.chart
+    return chart(frame.lazy(), fitted, columns)

@@ -13,7 +13,7 @@ from polars_norm._plots import style
 from polars_norm._plots.summary import STAGES, Row, Stages
 
 
-def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
+def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> alt.TopLevelMixin:
     stages = Stages(data, fitted, columns, most=60)
     found = stages.summarize(_five_numbers)
     panels = []

@@ -34,7 +34,7 @@ class Bins(NamedTuple):
         return float(f"{self.start - self.base + i * self.step:.9g}")
 
 
-def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> Any:
+def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> alt.TopLevelMixin:
     groups = fitted._model.groups
     apart = 1 < groups.height <= len(style.GROUPS)
     stages = Stages(data, fitted, columns, most=6 if apart else 12)

@@ -25,7 +25,7 @@ _FARTHEST = 64.0
 
 def chart(
     data: pl.DataFrame | pl.LazyFrame, fitted: Fitted, columns: Columns | None, by: By
-) -> Any:
+) -> alt.TopLevelMixin:
     report = Drift(data, fitted._model, by, Limits()).report()
     keys = report.get_columns()[: len(fitted.by)]
     groups = pl.Series(group_labels(keys) if keys else [None] * report.height, dtype=pl.String)

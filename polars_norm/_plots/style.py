@@ -32,7 +32,7 @@ def number_format(low: float, high: float) -> str:
     return "~r" if size == 0 or 1e-3 <= size < 1e6 else "~s" if 1e6 <= size < 1e15 else "~e"
 
 
-def finish(chart: Any, note: str) -> Any:
+def finish(chart: alt.HConcatChart | alt.VConcatChart, note: str) -> alt.TopLevelMixin:
     if note:
         chart = chart.properties(
             title=alt.Title(

@@ -10,7 +10,7 @@ import polars as pl
 from polars_norm._engines.columns import col, numbered_names, schema_of, unused_prefix
 from polars_norm._engines.dtypes import is_wide, split
 from polars_norm._math.exact import EXACT_INTEGERS, Exact
-from polars_norm._math.operands import keep
+from polars_norm._math.operands import constant, keep
 from polars_norm._methods import Columns
 from polars_norm._parameters import keys
 from polars_norm._parameters.empty import as_numbers
@@ -51,7 +51,7 @@ class Stages:
         values = {}
         self.bases = [self._base(name) if is_wide(schema[name]) else 0.0 for name in self.names]
         for i, (copy, name) in enumerate(copies.items()):
-            before = split(col(name), schema[name]) - Exact(self.bases[i])
+            before = split(col(name), schema[name]) - Exact(constant(self.bases[i], group))
             for stage, x in zip(STAGES, (before, pl.col(copy).cast(pl.Float64)), strict=True):
                 values[f"{i} {stage}"] = keep(x.is_finite(), x)
         self.cells = list(values)

@@ -116,7 +116,8 @@ class Regression:
         factor = np.where(self.solved & ~self.dependent[-1] & (df > 0), np.sqrt(df), np.nan)
         if external:
             ratios /= np.sqrt(self._left_without(ratios, free))
-        return ratios * runs.spread(factor)
+        ratios *= runs.spread(factor)
+        return np.asarray(ratios)
 
     def _left_without(self, ratios: Array, free: Array) -> Array:
         """Return the share of the squared residuals that is left in the fit without each row."""

@@ -34,9 +34,10 @@ class Piece(NamedTuple):
         if self.starts.size > 1:
             return how.reduceat(x, self.starts, axis=1)
         if how is np.add and x.dtype == float:
-            return np.einsum("ij->i", x)[:, None]
-        total: Array = how.reduce(x, axis=1, keepdims=True)
-        return total
+            total: Array = np.einsum("ij->i", x)
+        else:
+            total = how.reduce(x, axis=1)
+        return total[:, None]
 
     def dot(self, x: Array, y: Array) -> Array:
         if self.starts.size > 1:

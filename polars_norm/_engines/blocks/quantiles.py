@@ -25,13 +25,9 @@ def quantiles(kth: Kth, n: Array, levels: Sequence[float]) -> list[Exact[Array]]
     """Return quantiles by linear interpolation, each anchored at the value below it."""
     positions = np.multiply.outer(levels, np.maximum(n - 1, 0))
     below = positions.astype(np.intp)
-    found = _between(*kth(np.stack([below, below + (positions > below)])), positions - below)
+    low, high = map(unpack, kth(np.stack([below, below + (positions > below)])))
+    found = Exact(low.anchor, low.distance + (high - low) * (positions - below))
     return [Exact(*pair) for pair in zip(found.anchor, found.distance, strict=True)]
-
-
-def _between(below: Array, above: Array, share: Array) -> Exact[Array]:
-    low = unpack(below)
-    return low + (unpack(above) - low) * share
 
 
 def set_quantiles(

@@ -144,8 +144,8 @@ def _moments(totals: dict[str, Array]) -> tuple[Array, Array]:
 
 
 def _is_sound(mean: Array, variance: Array, n: Array, limit: float) -> Array:
-    sound: Array = (variance > mean * mean / limit + 1e-280) & (variance < 1e280)
-    return sound | (n == 0)
+    sound: Array = (variance > mean * mean / limit + 1e-280) & (variance < 1e280) | (n == 0)
+    return sound
 
 
 def _set_extremes(sample: Sample, totals: dict[str, Array], stats: Statistics[Array]) -> None:

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_norm._engines.dtypes import is_wide, split
 from polars_norm._math.exact import NOISE, Exact, noise_of
-from polars_norm._math.operands import is_zero, keep, plus, refuse, true_divide
+from polars_norm._math.operands import is_zero, keep, refuse, true_divide
 from polars_norm._methods import Estimator, Method
 from polars_norm._methods.affine import is_line, is_unitless
 from polars_norm._methods.base import NEGATIVE_WEIGHT
@@ -60,14 +60,14 @@ def checked_weights(w: pl.Expr, name: str) -> pl.Expr:
 def recipe(
     method: Estimator, x: pl.Expr, dtype: pl.DataType, weights: pl.Expr | None, staged: bool
 ) -> Recipe:
-    """Return the recipe for a transform or a summary. It has one stage unless it may be `staged`."""
+    """Return the recipe for a transform or a summary. Unless `staged`, it has one stage."""
     wanted, data = frozenset(method._statistics), split(x, dtype)
     usable = keep(is_finite(data.value), data.value) if dtype.is_float() else data.value
     parts = {"x": usable}
     if weights is not None:
         parts = {"x": keep(weights.is_not_null(), usable), "w": keep(usable.is_not_null(), weights)}
     if dtype in (pl.Int64, pl.UInt64) and weights is None and wanted.isdisjoint(QUANTILES):
-        parts, dtype = {"x": x}, dtype
+        parts = {"x": x}
     elif is_wide(dtype):
         parts["rest"] = data.distance
     if isinstance(method, Summary):
@@ -118,6 +118,8 @@ def _measure(
     x, w, rest = parts["x"], parts.get("w"), parts.get("rest", 0.0)
     whole = dtype in (pl.Int64, pl.UInt64) and is_zero(rest)
     value = parts.get("all", x.cast(pl.Float64) if whole else x)
+    lift: pl.Expr | float
+    low: pl.Expr | float
     # Distances from one of the values lose nothing to an offset, and are 0 for a constant.
     if whole:  # a difference that wraps is right as unsigned
         anchor, lift = x.min().cast(pl.Float64), split(x.min(), dtype).distance
@@ -135,7 +137,7 @@ def _measure(
     lift = lift if isinstance(method, Summary) else 0.0  # it cancels in a transform
 
     def at(distance: pl.Expr | float) -> Exact[pl.Expr]:
-        return Exact(anchor, plus(distance, lift))
+        return Exact(anchor, distance) + lift
 
     stats.n = _count(x) if w is None else w.sum()
     if w is not None:

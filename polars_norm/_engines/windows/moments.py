@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import repeat
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from polars_norm._math.operands import Array, is_zero, plus
 Moments: TypeAlias = tuple[Exact[Array], Array]
 
 
-class Decay(NamedTuple):
+@dataclass
+class Decay:
     """The time of each value, or None for one step each, and the time in which a weight halves."""
 
     ticks: Array | None
     half_life: float
+    _known: dict[int, tuple[list[Array], Array]] = field(default_factory=dict)
 
     def among(self, kept: Array) -> Decay:
         return Decay(kept if self.ticks is None else self.ticks[kept], self.half_life)
@@ -28,10 +30,13 @@ class Decay(NamedTuple):
     def times(self, arms: Arms) -> Iterator[Array | None]:
         return repeat(None) if self.ticks is None else arms.rectangles(arms.lay(self.ticks))
 
-    def series(self, length: int) -> Array:
-        """Return the total weight after each of so many steps."""
-        rate = -math.log(2) / self.half_life
-        return np.expm1(np.arange(1.0, length + 1) * rate)[:, None] / np.expm1(rate)
+    def weights(self, times: Array | None, depth: int) -> tuple[list[Array], Array]:
+        """Return the fades for each step of a rectangle's scan, and the total weight so far."""
+        if times is None and depth in self._known:
+            return self._known[depth]
+        fades = [self.fade(times, *step) for step in scan(depth)]
+        found = fades, _accumulated(np.ones((depth, 1) if times is None else times.shape), fades)
+        return self._known.setdefault(depth, found) if times is None else found
 
     def fade(self, times: Array | None, earlier: slice, later: slice) -> Array:
         """Return what is left of a weight between these places of a rectangle."""
@@ -92,8 +97,7 @@ def _faded(laid: Exact[Array], arms: Arms, decay: Decay) -> Moments:
         changes = values[:, 1:] - values[:, :-1]
         if rests is not None:
             changes += np.diff(next(rests), axis=1)
-        fades = [decay.fade(times, *step) for step in scan(depth)]
-        weight = decay.series(depth) if times is None else _accumulated(np.ones(times.shape), fades)
+        fades, weight = decay.weights(times, depth)
         prior = weight[:-1] * decay.fade(times, slice(0, depth - 1), slice(1, depth))
         np.multiply(changes, prior, out=lags[:, 1:])
         np.divide(_accumulated(lags, fades), weight, out=lags)  # how far the mean is behind

@@ -91,4 +91,4 @@ def mad(kth: Kth, n: Array, median: Exact[Array]) -> Array:
     outer = np.minimum(
         np.where(first > 0, before, np.inf), np.where(first + half < size, after, np.inf)
     )
-    return np.where(size % 2, inner, inner + (outer - inner) / 2)
+    return np.asarray(np.where(size % 2, inner, inner + (outer - inner) / 2))

@@ -37,13 +37,13 @@ _STATS = ("_center", "_scale", "_offset")
 def on_frame(
     frame: Frame, window: Window, order_by: By, by: By, suffix: str, keep_stats: bool
 ) -> Frame:
-    schema = schema_of(frame)
+    schema: Schema = schema_of(frame)
     keys, order = key_names(by, schema), key_names(order_by, schema, "order_by")
     chosen = choose(window.method.columns, schema, keys + order)
     window.check_order(order)
     if window.duration is not None:
         window.duration.check(order[0], schema[order[0]])
-    scaled = dict(zip(chosen, output_names(chosen, suffix, schema), strict=True))
+    scaled: dict[str, str] = dict(zip(chosen, output_names(chosen, suffix, schema), strict=True))
     stats = _STATS if options.flag("keep_stats", keep_stats) else ()
     for name in {name + stat for name in chosen for stat in stats} & {*schema, *scaled.values()}:
         raise ValueError(f"`keep_stats` would overwrite column `{name}`; rename or drop it first")
@@ -60,9 +60,9 @@ def on_frame(
         blocks = map_blocks(lambda block: block, rows, {name: chosen[name] for name in names})
         results = _score(window, blocks, groups, [rows[name] for name in order], bool(stats))
         found = []
-        for block, (y, *parameters) in zip(blocks, results, strict=True):
-            found += block.like(y, [scaled[name] for name in block.names], gaps=True)
-            for stat, x in zip(stats, parameters, strict=True):
+        for block, layers in zip(blocks, results, strict=True):
+            found += block.like(layers[0], [scaled[name] for name in block.names], gaps=True)
+            for stat, x in zip(stats, layers[1:], strict=True):
                 found += to_columns(x, [name + stat for name in block.names])
         by_name = {column.name: column for column in found}
         return [by_name[name] for name in outputs(names)]
