@@ -45,7 +45,7 @@ def finish(chart: alt.HConcatChart | alt.VConcatChart, note: str) -> alt.TopLeve
                 offset=12,
             )
         )
-    return (
+    styled: alt.TopLevelMixin = (
         chart.configure(font=FONT, background="white", padding=12)
         .configure_view(stroke=None)
         .configure_axis(
@@ -64,3 +64,4 @@ def finish(chart: alt.HConcatChart | alt.VConcatChart, note: str) -> alt.TopLeve
         )
         .configure_title(color=INK)
     )
+    return styled

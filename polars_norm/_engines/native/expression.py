@@ -28,7 +28,7 @@ def estimate(method: Estimator, x: pl.Expr, dtype: pl.DataType, w: pl.Expr | Non
     def formula(given: Parts) -> pl.Expr:
         parts, stages, unusable = recipe(method, given["x"], dtype, given.get("w"), wrapped)
         y = (
-            in_list(parts, _stages(method, dtype, "w" in given), scalar)
+            _in_list(parts, _stages(method, dtype, "w" in given), scalar)
             if wrapped
             else stages[0](parts)
         )
@@ -43,7 +43,7 @@ def once(formula: Stage, given: Parts, scalar: bool = False) -> pl.Expr:
     if x.meta.is_column():
         return formula(given)
     if _fits_in_list(x):
-        return in_list(given, [formula(elements(given))], scalar)
+        return _in_list(given, [formula(_elements(given))], scalar)
     if len(str(x)) < _LARGE:
         return formula(given)
     named: Callable[..., pl.Expr] = lambda *parts: formula(dict(zip(given, parts, strict=True)))  # noqa: E731
@@ -59,8 +59,8 @@ def _fits_in_list(x: pl.Expr) -> bool:
         return True
 
 
-def in_list(parts: Parts, stages: Sequence[pl.Expr], scalar: bool) -> pl.Expr:
-    """Return the result of some stages, which read the parts through `elements`."""
+def _in_list(parts: Parts, stages: Sequence[pl.Expr], scalar: bool) -> pl.Expr:
+    """Return the result of some stages, which read the parts through `_elements`."""
     record = parts["x"] if len(parts) == 1 else pl.struct(x.alias(k) for k, x in parts.items())
     lists = record.implode()
     for stage in stages:
@@ -68,7 +68,7 @@ def in_list(parts: Parts, stages: Sequence[pl.Expr], scalar: bool) -> pl.Expr:
     return lists.list.first() if scalar else lists.explode(empty_as_null=False)
 
 
-def elements(parts: Parts) -> Parts:
+def _elements(parts: Parts) -> Parts:
     element = pl.element()
     return {name: element if len(parts) == 1 else element.struct.field(name) for name in parts}
 
@@ -77,4 +77,4 @@ def elements(parts: Parts) -> Parts:
 def _stages(method: Estimator, dtype: pl.DataType, weighted: bool) -> list[pl.Expr]:
     """Return a recipe's stages on the elements of a list, which are the same for any column."""
     parts, stages, _ = recipe(method, pl.first(), dtype, pl.last() if weighted else None, True)
-    return [stage(elements(parts)) for stage in stages]
+    return [stage(_elements(parts)) for stage in stages]
