@@ -7,12 +7,17 @@
 import polars as pl
 
 from polars_norm._methods import (
+    Asinh,
     BoxCox,
+    Clip,
+    Log,
+    Logit,
     MaxAbs,
     Method,
     MinMax,
     Quantile,
     Robust,
+    Squash,
     Winsorize,
     YeoJohnson,
     ZScore,
@@ -28,16 +33,21 @@ pl.api.register_expr_namespace("norm")(ExprNorm)
 pl.api.register_series_namespace("norm")(SeriesNorm)
 
 __all__ = [
+    "Asinh",
     "BoxCox",
+    "Clip",
     "ExprNorm",
     "Fitted",
     "FrameNorm",
+    "Log",
+    "Logit",
     "MaxAbs",
     "Method",
     "MinMax",
     "Quantile",
     "Robust",
     "SeriesNorm",
+    "Squash",
     "Winsorize",
     "YeoJohnson",
     "ZScore",

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 
-from polars_norm._engines.columns import By, frame_of
+from polars_norm._engines.columns import (
+    By,
+    Schema,
+    expand,
+    frame_of,
+    key_names,
+    schema_of,
+    unused_prefix,
+)
 from polars_norm._extras import extra
-from polars_norm._methods import MaxAbs, Method, MinMax, Robust, ZScore
-from polars_norm._parameters import format, merge, streaming
+from polars_norm._math.operands import Array
+from polars_norm._methods import Fixed, Method, ZScore
+from polars_norm._parameters import format, keys, merge, streaming
+from polars_norm._parameters.converted import READERS, model_from
+from polars_norm._parameters.empty import as_fitted
 from polars_norm._parameters.fit import check_methods
 from polars_norm._parameters.fitted import Fitted, Unseen, model_of
-from polars_norm._parameters.model import Model, Step
+from polars_norm._parameters.model import Model
 
 if not TYPE_CHECKING:
     extra("sklearn", "sklearn")
@@ -22,7 +35,12 @@ if not TYPE_CHECKING:
 from sklearn import get_config, preprocessing
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_array,
+    check_is_fitted,
+    validate_data,
+)
 
 __all__ = ["Scaler", "to_params"]
 
@@ -33,12 +51,35 @@ def _mergeable(scaler: Scaler) -> bool:
     return True
 
 
+def _takes_weights(method: Method) -> bool:
+    return isinstance(method, Fixed) or method.options.get("weights", "") is None
+
+
+class _WeightedIfPossible:
+    """A `fit` whose signature has `sample_weight`, where scikit-learn looks, only if it works."""
+
+    def __init__(self, fit: Callable[..., Any]) -> None:
+        self.fit = fit
+
+    def __get__(self, scaler: Scaler | None, owner: type) -> Callable[..., Any]:
+        if scaler is None:
+            return self.fit
+        bound: Callable[..., Any] = self.fit.__get__(scaler)
+        given = scaler.methods if isinstance(scaler.methods, list | tuple) else [scaler.methods]
+        if all(not isinstance(method, Method) or _takes_weights(method) for method in given):
+            return bound
+        plain: Any = wraps(bound)(lambda *args, **kwargs: bound(*args, **kwargs))
+        plain.__signature__ = inspect.signature(lambda X, y=None: None)
+        return plain  # type: ignore[no-any-return]
+
+
 class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Any mix of methods as a scikit-learn transformer.
 
     It takes arrays, whose columns are named `x0`, `x1` and so on, and Polars or pandas frames.
-    Columns that no method picks, such as the keys, pass through. As scikit-learn expects, empty
-    input and infinities are errors, and the result is an array unless `set_output` says otherwise.
+    A method without columns picks the numeric and Boolean ones. Columns that no method picks pass
+    through untouched. As scikit-learn expects, infinities and an empty fit are errors, and the
+    result is an array unless `set_output` says otherwise.
 
     Parameters
     ----------
@@ -46,8 +87,10 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
         A method object or a list of them, as for `fit`. None is `ZScore()`.
     by
         The keys of the groups, each of which gets its own parameters.
-    unseen
+    unseen, min_samples
         As for `transform`.
+    keep_keys
+        False drops the keys from the result, so that a model can follow.
 
     Attributes
     ----------
@@ -66,44 +109,81 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
         methods: Method | Sequence[Method] | None = None,
         by: By = None,
         unseen: Unseen = "raise",
+        keep_keys: bool = True,
+        min_samples: int | None = None,
     ) -> None:
         self.methods = methods
         self.by = by
         self.unseen = unseen
+        self.keep_keys = keep_keys
+        self.min_samples = min_samples
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the methods, and forget any earlier fit."""
-        return self._keep(streaming.fit(self._frame(X, reset=True), self._methods(), self.by))
+    @_WeightedIfPossible
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the methods, and forget any earlier fit. `sample_weight` needs `ZScore`."""
+        frame = self._frame(X, reset=True)
+        if frame.is_empty():
+            raise ValueError(
+                f"Found a frame of shape {X.shape}, while a row and a column are required"
+            )
+        return self._keep(self._fit(frame, sample_weight, partial=False))
 
     @available_if(_mergeable)  # type: ignore[untyped-decorator]
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fold more rows into the fit. Only `ZScore`, `MinMax` and `MaxAbs` have this."""
-        if hasattr(self, "params_"):
-            return self._keep(streaming.update(self._frame(X, reset=False), model_of(self._fitted)))
-        model = streaming.fit(self._frame(X, reset=True), self._methods(), self.by)
-        merge.columns_by_method(model)
-        return self._keep(model)
+        frame = self._frame(X, reset=not hasattr(self, "params_"))
+        parts = []
+        if hasattr(self, "params_") and (old := model_of(self._fitted)).steps:
+            # A column that has had no value is judged by its dtype in this chunk.
+            old = old.only([name for name in old.columns if old.coverage(name)[1].any()])
+            frame, parts = keys.with_empty_keys(as_fitted(frame, old), old.groups), [old]
+        parts.append(self._fit(frame, sample_weight, partial=True))
+        return self._keep(merge.finished(merge.pooled([part for part in parts if part.steps])))
 
     def transform(self, X: Any) -> Any:
         """Apply the fit."""
         check_is_fitted(self)
-        result = self._fitted.transform(self._frame(X, reset=False), unseen=self.unseen)
-        return self._output(result, X)
+        result = self._apply(self._fitted.transform, self._frame(X, reset=False))
+        names = self.get_feature_names_out().tolist()
+        default = get_config()["transform_output"]
+        wanted = getattr(self, "_sklearn_output_config", {}).get("transform", default)
+        if wanted == "pandas" and hasattr(X, "iloc"):
+            table = X.set_axis(result.columns, axis=1)[names].copy()
+            for name in self._fitted._model.sources:
+                table[name] = result[name].to_pandas().set_axis(X.index)
+            return table
+        result = frame_of(result[name] for name in names)
+        return (
+            result.to_pandas()
+            if wanted == "pandas"
+            else result
+            if wanted == "polars"
+            else _array(result)
+        )
 
     def inverse_transform(self, X: Any) -> Any:
-        """Return scaled data to its own units, as an array."""
+        """Return scaled data to its own units, as an array. It must have the keys."""
         check_is_fitted(self)
-        if _is_frame(X):
-            frame = self._frame(X, reset=False)
-        else:  # what `transform` returned, with no names, and with objects if the keys are text
-            array = check_array(X, dtype=None, ensure_all_finite=False)
-            if array.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {array.shape[1]} features, but Scaler is expecting "
-                    f"{self.n_features_in_} features as input"
-                )
-            frame = self._named(array)
-        return self._fitted.inverse(frame, unseen=self.unseen).to_numpy(writable=True)
+        X = X if _is_frame(X) else check_array(X, dtype=None, ensure_all_finite=False)
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but Scaler is expecting {self.n_features_in_} "
+                "features as input, the keys among them"
+            )
+        if _is_frame(X) and hasattr(self, "feature_names_in_"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        frame = self._named(X)
+        if not _is_frame(X):  # an array has no dtypes of its own
+            frame = frame_of(
+                s.cast(self._keys[s.name]) if s.name in self._keys else s for s in frame
+            )
+        return _array(self._apply(self._fitted.inverse, frame))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the columns of the result."""
+        names: Array = super().get_feature_names_out(input_features)
+        own = super().get_feature_names_out()
+        return names if self.keep_keys else names[[name not in self._keys for name in own]]
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `with_mean` goes to each `ZScore`.
@@ -127,40 +207,113 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
     def _methods(self) -> list[Method]:
         return check_methods([ZScore() if self.methods is None else self.methods])
 
+    def _fit(self, frame: pl.DataFrame, sample_weight: Any, partial: bool) -> Model:
+        schema, methods = schema_of(frame), self._methods()
+        by = key_names(self.by, schema)
+        self._keys = {name: schema[name] for name in by}
+        reserved = {*by, *(method._weights for method in methods)}
+        empty = [s.name for s in frame if not (s.count() or s.dtype.is_numeric())]
+        picks = [_picked(method, schema, reserved) for method in methods]
+        if partial:  # a chunk may have nothing yet for some methods, or for any
+            pairs = [(m, names) for m, names in zip(methods, picks, strict=True) if names]
+            waiting = [(methods[0], [name for name in empty if name not in reserved])]
+            methods, picks = map(list, zip(*pairs or waiting, strict=True))
+        frame = _as_numbers(frame, {name for names in picks for name in names}, empty)
+        changes = {}
+        if sample_weight is not None:
+            for method in (method for method in methods if not _takes_weights(method)):
+                raise ValueError(
+                    f"{method!r} cannot use `sample_weight`; leave that out, or use a `ZScore` "
+                    "that has no `weights` of its own"
+                )
+            weights = _check_sample_weight(sample_weight, np.empty((frame.height, 1)), dtype=float)
+            changes = {
+                "weights": unused_prefix(schema) * ("sample_weight" in schema) + "sample_weight"
+            }
+            frame = frame.hstack([pl.Series(changes["weights"], weights)])
+        chosen = [
+            method.on(names or method.columns, **{} if isinstance(method, Fixed) else changes)
+            for method, names in zip(methods, picks, strict=True)
+        ]
+        model = streaming.fit(frame, chosen, by)
+        for (
+            step
+        ) in model.steps:  # the fit is that of repeated rows, and new data has no such column
+            if changes and not isinstance(step.method, Fixed):
+                step.method = step.method.on(None, weights=None)
+        return model
+
     def _keep(self, model: Model) -> Self:
         self.params_ = format.write(model)
         self._fitted = Fitted(self.params_)
         return self
 
+    def _apply(self, way: Callable[..., pl.DataFrame], frame: pl.DataFrame) -> pl.DataFrame:
+        frame = _as_numbers(frame, set(self._fitted._model.sources), [])
+        return way(frame, unseen=self.unseen, min_samples=self.min_samples)
+
     def _frame(self, X: Any, reset: bool) -> pl.DataFrame:
         if not _is_frame(X):
             return self._named(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
         validate_data(self, X, reset=reset, skip_check_array=True)
-        if 0 in X.shape:
-            raise ValueError(
-                f"Found a frame of shape {X.shape}, while a row and a column are required"
-            )
-        frame = X if isinstance(X, pl.DataFrame) else pl.from_pandas(X, nan_to_null=False)
+        frame = self._named(X)
         if any(s.dtype.is_float() and s.is_infinite().any() for s in frame):
             raise ValueError("Input X contains infinity; replace it by null or NaN")
-        return frame.rename(dict(zip(frame.columns, self.get_feature_names_out(), strict=True)))
+        return frame
 
-    def _named(self, array: Any) -> pl.DataFrame:
-        array = array.astype(float) if array.dtype.kind == "b" else array
-        columns = array.T.tolist() if array.dtype == object else array.T
-        names = self.get_feature_names_out()
-        return frame_of(
-            [pl.Series(*pair, strict=False) for pair in zip(names, columns, strict=True)]
-        )
+    def _named(self, X: Any) -> pl.DataFrame:
+        """Return the input as a frame, with the names that the fit uses."""
+        names = super().get_feature_names_out()
+        if isinstance(X, pl.DataFrame):
+            return frame_of(map(pl.Series.alias, X, names))
+        if _is_frame(X):
+            return frame_of(
+                _from_pandas(column).alias(name)
+                for name, (_, column) in zip(names, X.items(), strict=True)
+            )
+        columns = X.T.tolist() if X.dtype == object else X.T
+        return frame_of(pl.Series(*pair, strict=False) for pair in zip(names, columns, strict=True))
 
-    def _output(self, result: pl.DataFrame, X: Any) -> Any:
-        """Return the frame itself where one is wanted, since an array would lose its dtypes."""
-        default = get_config()["transform_output"]
-        wanted = getattr(self, "_sklearn_output_config", {}).get("transform", default)
-        if wanted == "pandas":
-            table = result.to_pandas()
-            return table.set_axis(X.index) if hasattr(X, "iloc") else table
-        return result if wanted == "polars" else result.to_numpy(writable=True)
+
+def _picked(method: Method, schema: Schema, reserved: set[str | None]) -> list[str]:
+    if method.columns is None:
+        names = [
+            name for name, dtype in schema.items() if dtype.is_numeric() or dtype == pl.Boolean
+        ]
+        return [name for name in names if name not in reserved]
+    found = (
+        [c] if isinstance(c, str) else [n for n in expand(c, schema) if n not in reserved]
+        for c in method.columns
+    )
+    return [name for names in found for name in names]
+
+
+def _as_numbers(frame: pl.DataFrame, names: set[str], empty: list[str]) -> pl.DataFrame:
+    return frame_of(
+        s.cast(pl.Float64) if s.name in names and (s.dtype == pl.Boolean or s.name in empty) else s
+        for s in frame
+    )
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    if column.dtype == object and column.map(type).nunique() > 1 + column.isna().any():
+        return pl.Series(column.tolist(), dtype=pl.Object)  # of mixed types, to be passed through
+    return pl.Series(pl.from_pandas(column, nan_to_null=column.dtype == object))
+
+
+def _array(frame: pl.DataFrame) -> Array:
+    """Return an array of floats, or of objects if floats cannot hold every column."""
+
+    def fits(s: pl.Series) -> bool:
+        whole = s.dtype.is_integer() and s.cast(pl.Float64).cast(s.dtype, strict=False).equals(s)
+        return whole or s.dtype.is_float() or s.dtype == pl.Boolean
+
+    if all(map(fits, frame)):
+        return frame.to_numpy(writable=True)
+    columns = (
+        np.fromiter(s.to_numpy() if s.dtype.is_float() else s, object, len(s)) for s in frame
+    )
+    return np.column_stack([*columns])
 
 
 def _is_frame(X: Any) -> bool:
@@ -185,9 +338,9 @@ def to_params(scaler: Any, columns: Sequence[str] | None = None) -> pl.DataFrame
     >>> params.select("column", "method", "center", "scale").row(0)
     ('x', 'zscore', 3.0, 2.0)
     """
-    kinds = [kind for kind in _READERS if isinstance(scaler, kind)]
+    kinds = [kind for kind in READERS if isinstance(scaler, getattr(preprocessing, kind))]
     if not kinds:
-        known = ", ".join(kind.__name__ for kind in _READERS)
+        known = ", ".join(READERS)
         raise TypeError(
             f"`to_params` converts {known}, got {type(scaler).__name__}; fit again here"
         )
@@ -197,54 +350,4 @@ def to_params(scaler: Any, columns: Sequence[str] | None = None) -> pl.DataFrame
         raise ValueError(
             f"`columns` must be {scaler.n_features_in_} distinct names, got {columns!r}"
         )
-    method, found = _READERS[kinds[0]](scaler)
-    usual = {"n": getattr(scaler, "n_samples_seen_", np.nan), "center": 0, "scale": 1}
-    given = usual | {"offset": 0, "origin": 0, "anchor": 0}
-    given |= {name: value for name, value in found.items() if value is not None}
-    fields = {k: np.broadcast_to(v, len(names)).astype(float)[:, None] for k, v in given.items()}
-    known = np.isfinite(fields["center"] + fields["scale"])
-    step = Step(method, 0, names, ["Float64"] * len(names), fields, np.ones_like(known), known)
-    return format.write(Model(pl.DataFrame(), names, [step]))
-
-
-def _standard(s: Any) -> tuple[Method, dict[str, Any]]:
-    stats = {"mean": s.mean_, "std": None if s.var_ is None else np.sqrt(s.var_)}
-    stats["spread"] = stats["std"]
-    if s.var_ is None:
-        stats["n"] = np.nan  # without the variance there is nothing to merge
-    parameters = {"center": s.mean_ if s.with_mean else None, "scale": s.scale_}
-    return ZScore(with_mean=s.with_mean, with_std=s.with_std), stats | parameters
-
-
-def _min_max(s: Any) -> tuple[Method, dict[str, Any]]:
-    parameters = {"center": s.data_min_, "scale": 1 / s.scale_, "offset": s.feature_range[0]}
-    method = MinMax(feature_range=s.feature_range, clip=s.clip)
-    return method, parameters | {"min": s.data_min_, "max": s.data_max_}
-
-
-def _robust(s: Any) -> tuple[Method, dict[str, Any]]:
-    low, high = s.quantile_range
-    method = Robust(quantile_range=(low / 100, high / 100), unit_variance=s.unit_variance)
-    # The scale that a spread of 1 gives, to get the spread back.
-    unit = 1 / method._normal_spread if s.unit_variance else 1.0
-    spread = np.nan if s.scale_ is None else s.scale_ / unit
-    stats = {
-        "median": s.center_,
-        "spread": np.where(np.isclose(spread, 1, 1e-12), np.nan, spread),
-    }  # 1 may be 0
-    return method, stats | {"center": s.center_, "scale": s.scale_}
-
-
-def _max_abs(s: Any) -> tuple[Method, dict[str, Any]]:
-    if getattr(s, "clip", False):  # the same line, between -max and max
-        line = {"n": np.nan, "center": -s.scale_, "scale": s.scale_, "offset": -1}
-        return MinMax(feature_range=(-1, 1), clip=True), line
-    return MaxAbs(), {"scale": s.scale_, "min": -s.max_abs_, "max": s.max_abs_}
-
-
-_READERS = {
-    preprocessing.StandardScaler: _standard,
-    preprocessing.MinMaxScaler: _min_max,
-    preprocessing.RobustScaler: _robust,
-    preprocessing.MaxAbsScaler: _max_abs,
-}
+    return format.write(model_from(scaler, kinds[0], names))

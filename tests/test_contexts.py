@@ -18,6 +18,7 @@ KEYS = pl.DataFrame({"k": [0, 1, 2] * 8, "t": range(24)})
 
 NATIVE = {
     "rank": lambda x: x.norm.rank(),
+    "normal rank": lambda x: x.norm.rank(output_distribution="normal"),
     "cv": lambda x: x.norm.cv(ddof=1),
     "moment": lambda x: x.norm.moment(order=3),
     "tstat": lambda x: x.norm.tstat(),

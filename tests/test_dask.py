@@ -1,5 +1,7 @@
 """Fitting and transforming files on a real cluster of two worker processes."""
 
+import os
+
 import numpy as np
 import polars as pl
 import pytest
@@ -81,3 +83,60 @@ def test_refusals(client, files, tmp_path):
         pnd.fit(client, files[:1], pn.ZScore(), pn.MinMax())
     with pytest.raises(FileNotFoundError, match="no file matches"):
         pnd.fit(client, tmp_path / "*.none", pn.ZScore())
+
+    for url in ("s3://bucket/*.parquet", ["https://example.org/a.parquet"]):
+        with pytest.raises(ValueError, match="is a URL"):
+            pnd.fit(client, url, pn.ZScore())
+    with pytest.raises(ValueError, match="is a URL"):
+        pnd.transform(client, files, DATA.norm.fit(*METHODS), "s3://bucket/out")
+
+
+def test_days_that_are_written_in_turn_are_all_kept(client, files, tmp_path):
+    params, out = DATA.norm.fit(*METHODS), tmp_path / "out"
+    for day in ("00", "01"):
+        pnd.transform(client, tmp_path / f"in/day={day}/*.parquet", params, out)
+    assert pl.read_parquet(out)["day"].to_list() == [0] * 200 + [1] * 200
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        pnd.transform(client, files, params, out)
+    assert pl.read_parquet(out).height == 400
+    pnd.transform(client, files, params, out, overwrite=True)
+    assert pl.read_parquet(out).height == 2000
+
+
+def test_a_folder_with_hive_keys(client, files, tmp_path):
+    whole = pl.read_parquet(tmp_path / "in")
+    params = pnd.fit(client, tmp_path / "in", pn.MinMax(), by="day")
+    assert_frame_equal(params, whole.norm.fit(pn.MinMax(), by="day"))
+    options = {"min_samples": 201, "unseen": [DATA.norm.fit(pn.MaxAbs())]}
+    written = pnd.transform(client, tmp_path / "in", params, tmp_path / "out", **options)
+    assert_frame_equal(pl.read_parquet(tmp_path / "out"), whole.norm.transform(params, **options))
+    assert read(written).columns == DATA.columns
+
+
+def test_a_worker_that_dies_leaves_nothing_in_the_folder(client, files, tmp_path):
+    def die_while_writing(flag):
+        sink = pl.LazyFrame.sink_parquet
+
+        def fatal(frame, path):
+            pl.LazyFrame.sink_parquet = sink
+            if flag.exists():
+                return sink(frame, path)
+            flag.touch(), path.write_bytes(b"half a file")
+            return os._exit(1)
+
+        pl.LazyFrame.sink_parquet = fatal
+
+    client.run(die_while_writing, tmp_path / "died")
+    pnd.transform(client, files, DATA.norm.fit(*METHODS), tmp_path / "out")
+    assert pl.read_parquet(tmp_path / "out").height == 2000
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["died", "in", "out"]
+    client.wait_for_workers(2)
+
+
+def test_an_error_names_its_file(client, files, tmp_path):
+    DATA.drop("x").write_parquet(files[3])
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match=r"day=03.*`x` is missing"):
+        pnd.fit(client, files, *METHODS, retries=0)
+    files[3].write_bytes(b"not Parquet")
+    with pytest.raises(pl.exceptions.PolarsError, match="day=03"):
+        pnd.transform(client, files, DATA.norm.fit(*METHODS), tmp_path / "out", retries=0)

@@ -97,3 +97,71 @@ def test_chains_and_weights():
     assert (data + 1).norm.drift(params)["status"].item() == "drift"
     weighted = data.norm.drift(data.norm.fit(pn.ZScore(weights="w")))
     assert weighted.select("shift", "ratio").row(0) == pytest.approx((0, 1))
+
+
+def status(train, new, *methods, **options):
+    params = pl.DataFrame({"x": train}).norm.fit(*methods)
+    return pl.DataFrame({"x": new}).norm.drift(params, **options)["status"].item()
+
+
+@obeying()
+def test_faults_of_a_pipeline_are_drift_under_every_method(entry):
+    rng = np.random.default_rng(1)
+    train, new = (pl.Series(rng.gamma(2.6, 58, 1000)) for _ in range(2))
+    faults = {
+        "stuck": pl.Series([train.mean() - 1] * 100),
+        "mostly null": new.clone().scatter(range(950), None),
+        "a tenth in other units": new * np.where(np.arange(1000) % 10, 1, 1000),
+        "a tenth of the size": new / 10,
+    }
+    for name, faulty in faults.items():
+        assert status(train, faulty, entry.method) == "drift", name
+    assert status(train, faults["mostly null"], entry.method, max_missing=0.99) == "ok"
+    assert status(faults["mostly null"], new, entry.method) == "drift"
+
+
+@obeying()
+@pytest.mark.parametrize("x", [[0.1] * 500, RNG.gamma(2, size=500), 1e6 + RNG.random(500) / 100])
+def test_a_float32_copy_is_not_drift(entry, x):
+    wide, narrow = pl.Series(x), pl.Series(x).cast(pl.Float32)
+    assert status(wide, narrow, entry.method) == status(narrow, wide, entry.method) == "ok"
+
+
+def test_sparse_and_long_tailed_data_in_other_units():
+    sparse = RNG.lognormal(size=(2, 1000)) * (RNG.random((2, 1000)) < 0.2)
+    assert status(sparse[0], sparse[1], pn.Robust()) == "ok"
+    assert status(sparse[0], sparse[1] * 100, pn.Robust()) == "drift"
+    assert status(*RNG.lognormal(size=(2, 1000)) / [[1], [10]], pn.MaxAbs()) == "drift"
+
+
+def test_a_few_rows_of_a_flag_may_well_be_constant():
+    flags = np.arange(1000) % 30 == 0
+    assert status(flags * 1, [0] * 30, pn.ZScore()) == "ok"
+    assert status(flags * 1, [0] * 1000, pn.ZScore()) == "drift"
+
+
+@pytest.mark.parametrize("method", [pn.ZScore(), pn.Robust(), pn.Winsorize()], ids=repr)
+@pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape != "t3"])
+def test_miles_to_kilometres_is_found(method, shape):
+    assert alarm_rate(method, shape, 1000, 1000, 100, lambda x: x * 1.609) >= 0.95
+
+
+def test_alpha_sets_how_much_evidence_is_needed():
+    train = RNG.normal(size=5000)
+    new = (train[:40] - train[:40].mean()) / train[:40].std() + 0.45
+    assert [status(train, new, pn.ZScore(), alpha=a) for a in (0.001, 0.05)] == ["ok", "drift"]
+
+
+@pytest.mark.parametrize("key", [None, "g"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_many_batches_equal_a_report_on_each(key, lazy):
+    n = 3000
+    df = pl.DataFrame(
+        {"day": RNG.integers(0, 4, n), "g": RNG.integers(0, 3, n), "x": RNG.normal(size=n)}
+    )
+    params = df.filter(pl.col("g") > 0).norm.fit(pn.Robust("x"), by=key)
+    new = df.remove(day=1, g=1).with_columns(pl.col("x") + (pl.col("day") == 3))
+    report = (new.lazy() if lazy else new).norm.drift(params, by="day")
+    each = [part.norm.drift(params) for part in new.sort("day").partition_by("day")]
+    assert_frame_equal(report.drop("day"), pl.concat(each))
+    assert set(report.filter(status="drift")["day"]) == {3}

@@ -162,3 +162,74 @@ def test_text_that_csv_changed_is_refused():
 def test_a_frame_that_cannot_be_trusted_is_refused(params, cause):
     with pytest.raises(ValueError, match=cause):
         DATA.norm.transform(params)
+
+
+def test_version_1_merges_and_gets_a_drift_report():
+    old = pl.read_parquet(SAVED / "params_v1.parquet")
+    data = pl.read_parquet(SAVED / "data_v1.parquet").drop(pl.selectors.ends_with("_scaled"))
+    assert set(data.norm.drift(old)["status"]) == {"ok", "missing"}
+    assert set(
+        data.with_columns(pl.col("a", "b") + 99).norm.drift(old).filter(column="b")["status"]
+    ) == {"drift"}
+    simple = old.filter(pl.col("column").is_in(["a", "b", "d", "flat", "big"]))
+    merged = data.norm.update(simple)
+    assert (merged["version"] == 2).all()
+    assert (
+        merged.filter(column="b")["n"].sum() == simple.filter(column="b")["n"].sum() + data.height
+    )
+    assert merged.filter(column="b")["mean"].is_null().all()
+    same = ["b", "d", "flat", "big"]
+    assert_frame_equal(*(data.norm.transform(p, columns=same) for p in (merged, simple)))
+    mixed = pl.concat([old.filter(column="a"), merged.filter(column="b")], how="diagonal")
+    assert_frame_equal(data.norm.transform(mixed), data.norm.transform(old, columns=["a", "b"]))
+
+
+def test_version_1_may_have_a_key_that_is_now_a_field():
+    old = pl.read_parquet(SAVED / "params_v1.parquet").filter(column="b")
+    renamed = old.rename({"key:method": "std"}).with_columns(keys=pl.lit('{"std": "String"}'))
+    assert pn.Fitted(renamed).by == ["std"]
+
+
+def test_an_edited_row_is_applied_as_it_reads_and_is_not_merged():
+    data = pl.DataFrame({"x": [0, 5, 10]})
+    params = data.norm.fit(pn.MinMax())
+    edited = params.with_columns(offset=-1.0, scale=5.0)
+    for frame in (data, data.lazy()):
+        assert frame.norm.transform(edited).lazy().collect()["x"].to_list() == [-1, 0, 1]
+    z = data.norm.fit(pn.ZScore())
+    for field in ("center", "scale", "offset", "origin"):
+        with pytest.raises(ValueError, match=f"`{field}`.* was edited"):
+            data.norm.update(z.with_columns(pl.col(field) + 1e-6))
+    for blank in (
+        z.with_columns(mean=None),
+        z.with_columns(std=None),
+        params.with_columns(max=None),
+    ):
+        with pytest.raises(ValueError, match="lacks its"):
+            pn.merge(blank, blank)
+
+
+@pytest.mark.parametrize("storage", ["csv", "json"])
+@pytest.mark.parametrize(
+    "keys", [["True", "False"], ["1.0e2", "2.0e2"], [float("nan"), 1.0], [float("inf"), 1.0]]
+)
+def test_keys_that_a_reader_changes_match_or_are_refused(storage, keys):
+    data = DATA.with_columns(g=pl.Series(keys).gather([0, 0, 0, 1, 1, 1]))
+    params = data.norm.fit(pn.ZScore(), by="g")
+    if (storage == "csv") == isinstance(keys[0], str):
+        with pytest.raises(ValueError, match="save as Parquet"):
+            pn.Fitted(through(storage, params))
+    else:
+        assert_frame_equal(
+            data.norm.transform(through(storage, params)), data.norm.transform(params)
+        )
+
+
+def test_json_takes_any_fit():
+    data = pl.DataFrame({"g": [*range(101)] * 2, "x": [*range(101), *range(1, 101), 100]})
+    params = data.norm.fit(pn.ZScore(), by="g")  # of which the last group is constant
+    assert_frame_equal(data.norm.transform(through("json", params)), data.norm.transform(params))
+    wide = pl.DataFrame({f"x{i}": [1.0, 2, 9] for i in range(102)})
+    params = wide.norm.fit(pn.ZScore(wide.columns[:100]), pn.Quantile("x100"), pn.BoxCox("x101"))
+    loaded = pl.read_json(params.write_json().encode(), infer_schema_length=None)
+    assert_frame_equal(wide.norm.transform(loaded), wide.norm.transform(params))

@@ -143,3 +143,18 @@ def test_one_column_is_inverted_alone():
     assert scaled.norm.inverse(params, strict=False).item() == 250
     renamed = scaled.rename({"y": "pred"}).lazy()
     assert renamed.norm.inverse(params, columns={"pred": "y"}).collect().rows() == [(250,)]
+
+
+@every_surface
+def test_fractional_weights_need_a_total_that_ddof_can_come_off(surface):
+    x, w = [1, 2, 3, 4], [0.2, 0.4, 0.3, 0.1]
+    with pytest.raises((ValueError, pl.exceptions.InvalidOperationError), match="total at least 2"):
+        run(surface, pn.ZScore(ddof=1, weights="w"), x, w=w)
+    assert_close(run(surface, pn.ZScore(weights="w"), x, w=w), [(v - 2.3) / 0.9 for v in x])
+    assert_close(run(surface, pn.ZScore(ddof=1, weights="w"), [5, 6], w=[1.0, 0.0]), [0, 1])
+
+
+@every_surface
+def test_quantiles_at_the_extremes_of_their_options(surface):
+    assert_close(run(surface, pn.Quantile(), [NAN]), [NAN])
+    assert_close(run(surface, pn.Quantile(n_quantiles=10**30), [1, 5, 2]), [0, 1, 0.5])

@@ -80,3 +80,23 @@ def test_choosing_columns_and_kinds():
         ODD.norm.plot(params, kind="pie")
     with pytest.raises(ValueError, match="none of the fitted columns"):
         ODD.select("few").norm.plot(params)
+
+
+def test_batches_are_drawn_in_order():
+    data = ODD.with_columns(day=pl.int_range(300).cast(pl.Date).dt.truncate("1mo"))
+    params = data.norm.fit(pn.ZScore(NAMES), by="few")
+    drawn = texts(data.norm.plot(params, kind="drift", by="day"))
+    assert all(words in drawn for words in (NAMES[1], "1970-01-01", "1970-10-01", "8 of 9"))
+    with pytest.raises(ValueError, match='kind="drift"'):
+        data.norm.plot(params, by="day")
+
+
+@pytest.mark.parametrize("word", ["constructor", "__proto__", "toString"])
+@pytest.mark.parametrize("kind", ["distribution", "box", "drift", "batches"])
+def test_names_that_javascript_objects_have(kind, word):
+    options = {"kind": "drift", "by": "t"} if kind == "batches" else {"kind": kind}
+    as_key = pl.DataFrame({word: [word, "b"] * 4, "x": range(8), "t": word})
+    as_column = as_key.drop(word).rename({"x": word})
+    for data, by in ((as_key, word), (as_column, None)):
+        drawn = texts(data.norm.plot(data.norm.fit(pn.ZScore(), by=by), **options))
+        assert word in drawn or (kind, by) == ("box", word)

@@ -84,6 +84,7 @@ def test_a_record_follows_the_rules_for_groups():
         ({"a": True, "b": 2}, TypeError, "`a` is Boolean"),
         ({"a": 1}, pl.exceptions.ColumnNotFoundError, "`b` is missing"),
         ([[1, 2]], TypeError, "got list"),
+        (DATA.to_pandas(), TypeError, "got DataFrame from `pandas`"),
     ],
 )
 def test_bad_data_is_refused(data, error, words):
@@ -102,3 +103,23 @@ def test_fitted_pickles_and_is_shared_between_threads():
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(fitted.transform, DATA.to_dicts() * 10))
     assert results == DATA.norm.transform(params).to_dicts() * 10
+
+
+def test_a_series_and_a_list_of_records():
+    scaled = FITTED.transform(DATA)
+    assert FITTED.transform(DATA["a"]).equals(scaled["a"], check_names=True)
+    back = FITTED.inverse(scaled["a"].alias("pred"), columns={"pred": "a"}, suffix="_raw")
+    assert (back.name, back.round(9).to_list()) == ("pred_raw", DATA["a"].to_list())
+    assert FITTED.transform(DATA.to_dicts()) == scaled.to_dicts()
+    assert FITTED.transform(DATA.to_dicts()[:2], suffix="_z")[1]["a_z"] == scaled["a"][1]
+    assert FITTED.transform([]) == []
+    with pytest.raises(ValueError, match="`c` was not fitted"):
+        FITTED.transform(pl.Series("c", [1]))
+
+
+def test_keys_finer_than_pythons_times_are_not_confused():
+    train = pl.DataFrame(
+        {"t": pl.Series([1, 1, 2, 2]).cast(pl.Datetime("ns")), "x": [0, 2, 10, 30]}
+    )
+    with pytest.raises(ValueError, match="unseen group"):
+        pn.Fitted(train.norm.fit(pn.ZScore(), by="t")).transform(train.row(0, named=True))

@@ -1,11 +1,14 @@
 """The scikit-learn transformer, and conversion of fitted scalers."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
+from sklearn import config_context
 from sklearn import preprocessing as sk
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import load_diabetes, load_wine
@@ -127,3 +130,102 @@ def test_a_converted_scaler_can_be_updated():
     np.testing.assert_allclose(pn.Fitted(params).transform(X), sk.scale(X), atol=1e-12)
     with pytest.raises(TypeError, match="Normalizer"):
         to_params(sk.Normalizer())
+
+
+def test_other_columns_pass_through_untouched():
+    table = pd.DataFrame(
+        {
+            "id": pd.array([2**60 + 1, None], "Int64"),
+            "size": pd.Categorical(["S", "L"], ["S", "M", "L"], ordered=True),
+            "anything": [1, "one"],
+            "x": [1.0, 3.0],
+        },
+        index=[7, 7],
+    )
+    scaler = Scaler(pn.ZScore("x")).set_output(transform="pandas")
+    pd.testing.assert_frame_equal(scaler.fit_transform(table), table.assign(x=[-1.0, 1.0]))
+    array = Scaler(pn.ZScore("x")).fit_transform(table)
+    assert array[0].tolist() == [2**60 + 1, "S", 1, -1]
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pd.DataFrame])
+def test_booleans_are_scaled_by_default(kind):
+    table = kind({"b": [True, False, False], "x": [1.0, 2, 4]})
+    np.testing.assert_allclose(
+        Scaler().fit_transform(table), sk.scale(table.to_numpy().astype(float))
+    )
+    assert Scaler(pn.ZScore(cs.numeric())).fit(table).params_["column"].to_list() == ["x"]
+
+
+@pytest.mark.parametrize(
+    "keys", [[date(2024, 1, 1), date(2024, 1, 2)], [True, False], [2**60, 2**60 + 1]]
+)
+def test_an_array_with_keys_is_inverted(keys):
+    frame = GROUPED.with_columns(g=pl.Series(keys).gather([0, 0, 1, 1]))
+    scaler = Scaler(by="g").fit(frame)
+    assert scaler.inverse_transform(scaler.transform(frame))[:, 1].tolist() == [0, 2, 10, 30]
+
+
+def test_sample_weights_are_routed():
+    w = np.arange(len(X)) % 3
+    expected = sk.StandardScaler().fit(X, sample_weight=w).transform(X)
+    with config_context(enable_metadata_routing=True):
+        scaler = Scaler().set_fit_request(sample_weight=True)
+        model = Ridge().set_fit_request(sample_weight=False)
+        pipeline = Pipeline([("scale", scaler), ("model", model)]).fit(X, Y, sample_weight=w)
+    np.testing.assert_allclose(pipeline["scale"].transform(X), expected, atol=1e-12)
+    parts = Scaler().partial_fit(X[:90], sample_weight=w[:90])
+    parts.partial_fit(X[90:].repeat(w[90:], axis=0))
+    np.testing.assert_allclose(parts.transform(X), expected, atol=1e-12)
+    with pytest.raises(ValueError, match=r"Robust\(\) cannot use `sample_weight`"):
+        Scaler(pn.Robust()).fit(X, sample_weight=w)
+
+
+def test_a_model_can_follow_once_the_keys_are_dropped():
+    overall = GROUPED.norm.fit(pn.MinMax())
+    scaler = Scaler(by=cs.string(), keep_keys=False, min_samples=2, unseen=[overall])
+    pipeline = Pipeline([("scale", scaler), ("model", Ridge())]).fit(GROUPED[1:], [0, 1, 2])
+    assert scaler.get_feature_names_out().tolist() == ["x"]
+    assert scaler.transform(GROUPED).ravel().tolist() == [0, 2 / 30, -1, 1]
+    assert pipeline.predict(GROUPED).shape == (4,)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_chunks_with_empty_columns_give_one_fit(by):
+    texts = ["", "a,,,1\na,,,2\n", "b,5,p,\na,7,q,\n", "", "b,6,,4\n"]
+    scaler = Scaler(by=by).set_output(transform="polars")
+    for text in texts:
+        scaler.partial_fit(chunk := pl.read_csv(f"g,late,note,x\n{text}".encode()))
+    whole = pl.read_csv(f"g,late,note,x\n{''.join(texts)}".encode())
+    fields = ["column", "n", "missing", "center", "scale"]
+    assert_frame_equal(scaler.params_[fields], Scaler(by=by).fit(whole).params_[fields])
+    assert scaler.transform(chunk.with_columns(late=None))["late"].to_list() == [None]
+    assert scaler.transform(pl.read_csv(b"g,late,note,x\n")).is_empty()
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.filterwarnings("error")
+def test_a_scaled_target_warns_of_nothing(output):
+    features, target = load_diabetes(return_X_y=True, as_frame=True)
+    for methods in (pn.ZScore(), [pn.Log(), pn.ZScore()]):
+        with config_context(transform_output=output):
+            model = TransformedTargetRegressor(Ridge(), transformer=Scaler(methods))
+            assert model.fit(features, target).score(features, target) > 0.3
+
+
+def test_swapped_columns_are_an_error():
+    frame = pl.DataFrame({"a": [1, 2], "b": [10, 30]})
+    with pytest.raises(ValueError, match="same order"):
+        Scaler().fit(frame).transform(frame.select("b", "a"))
+
+
+def test_drift_uses_whatever_a_converted_scaler_knows():
+    frame = pl.DataFrame({"x": np.random.default_rng(0).normal(size=500)})
+
+    def status(**options):
+        params = to_params(sk.RobustScaler(**options).fit(frame))
+        return (frame * 1000 + 500).norm.drift(params)["status"].item()
+
+    assert status(with_centering=False) == "drift"
+    assert status(with_centering=False, with_scaling=False) == "untested"
+    assert status(with_scaling=False) == "drift"

@@ -108,7 +108,10 @@ def _quantiles(base: Baseline, x: pl.Expr, n: pl.Expr, z: float) -> dict[str, pl
     def limit(level: float, side: int) -> pl.Expr:
         place = (level + side * z * (level * (1 - level) * (1 / m + 1 / n)).sqrt()) * (m - 1)
         place = (place.ceil() if side > 0 else place.floor()).cast(pl.Int64, strict=False)
-        return x.drop_nulls().sort().get(keep(place >= 0, place), null_on_oob=True)
+        # The extremes bound a quantile only if some values are all but sure to lie beyond it.
+        sure = m.clip(None, n) * min(level, 1 - level) > z * z / 2
+        place = keep(sure | place.is_between(0, m - 1), place.clip(0, x.count().cast(pl.Int64) - 1))
+        return x.drop_nulls().sort().get(place, null_on_oob=True)
 
     low, high = x.quantile(first, "linear"), x.quantile(last, "linear")
     limits = {"least": limit(last, -1) - limit(first, 1), "most": limit(last, 1) - limit(first, -1)}
@@ -154,7 +157,9 @@ def judge(base: Baseline, new: Callable[[str], Array], slack: Array, limits: Lim
     )
 
     spread = new("spread")
-    drift |= moved(new("median") - base.median, base.spread) & (most_of("below") | most_of("above"))
+    drift |= moved(
+        new("median") - base.median, np.where(np.isnan(base.spread), spread, base.spread)
+    ) & (most_of("below") | most_of("above"))
     drift |= wider(spread, base.spread) & ((new("least") > base.spread) | most_of("far"))
     drift |= narrower(spread, base.spread) & ((new("most") < base.spread) | most_of("near"))
 

@@ -16,11 +16,9 @@ from polars_norm._engines import apply
 from polars_norm._engines.blocks.groups import Groups, sort_order
 from polars_norm._engines.blocks.table import to_floats
 from polars_norm._engines.columns import (
-    By,
     beside_keys,
     col,
     frame_of,
-    key_names,
     schema_of,
     unused_prefix,
 )
@@ -28,9 +26,8 @@ from polars_norm._engines.dtypes import split
 from polars_norm._engines.native.formulas import checked_weights, is_finite
 from polars_norm._math.exact import NOISE, Exact
 from polars_norm._math.operands import Array, keep, uniform
-from polars_norm._methods import options
+from polars_norm._methods import Fixed, options
 from polars_norm._parameters import keys
-from polars_norm._parameters.empty import as_numbers
 from polars_norm._parameters.model import Model, Step
 
 _PRECISION = {"Float16": 2.0**-10, "Float32": 2.0**-23, "Float64": NOISE}
@@ -63,17 +60,9 @@ class Drift:
     """One report. Its arrays have a row per fitted column, and a column per batch and group."""
 
     def __init__(
-        self, frame: pl.DataFrame | pl.LazyFrame, model: Model, by: By, limits: Limits
+        self, frame: pl.DataFrame | pl.LazyFrame, model: Model, by: list[str], limits: Limits
     ) -> None:
-        if not model.steps:
-            raise ValueError(
-                "the parameter frame has no rows to compare with; fit on data with rows"
-            )
-        self.by = [key for key in key_names(by, schema_of(frame)) if key not in model.groups]
-        for name in set(self.by) & set(model.columns):
-            raise ValueError(f"`by` names the fitted column `{name}`; use a copy of it")
-        weights = [step.method._weights or model.columns[0] for step in model.steps]
-        frame = keys.with_empty_keys(as_numbers(frame, model.columns + weights), model.groups)
+        frame, self.by = keys.with_empty_keys(frame, model.groups), by
         self.data, self.model, self.limits, self.schema = (
             frame.lazy(),
             model,
@@ -86,6 +75,8 @@ class Drift:
 
     def _views(self) -> Iterator[_View]:
         for s, step in sorted(enumerate(self.model.steps), key=lambda pair: pair[1].index):
+            if step.index and (isinstance(step.method, Fixed) or step.method._per == "all"):
+                continue  # its statistics are not those of any one column
             now = (type(self.schema.get(name)).__name__ for name in step.columns)
             pairs = zip(step.dtypes, now, strict=True)
             precision = np.array([[max(_PRECISION.get(t, 0.0) for t in pair)] for pair in pairs])
@@ -100,15 +91,21 @@ class Drift:
             group, fitted = number.fill_null(0).to_numpy(), number.is_not_null().to_numpy()
             shape = len(model.columns), self.seen.height
             figures = np.full((3, *shape), np.nan)
-            drift, tested = np.zeros((2, *shape), bool)
+            drift, later, blurred, tested = np.zeros((4, *shape), bool)
             place = {name: i for i, name in enumerate(model.columns)}
             for view in self.views:
                 own = [place[name] for name in view.step.columns]
                 counts, verdict = view.step.known[:, group], self._judge(view, group)
                 blank = np.isnan(figures[:, own]) & counts
                 figures[:, own] = np.where(blank, verdict[:3], figures[:, own])
-                drift[own] |= counts & verdict.drift
+                if view.step.index or view.base.after:
+                    later[own] |= counts & verdict.drift
+                else:  # a step would magnify what a narrower dtype rounded away
+                    drift[own] |= counts & verdict.drift
+                    blur = evidence.blur(view.base, view.precision)
+                    blurred[own] |= (view.base.std < 100 * blur)[:, group]
                 tested[own] |= counts & verdict.tested
+            drift |= later & ~blurred
             rows = np.broadcast_to(self.seen[f"{self.temp}rows"].fill_null(0).to_numpy(), shape)
             usable = np.nan_to_num(self._answers("usable", model.columns))
             missing = 1 - usable / rows

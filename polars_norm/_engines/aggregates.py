@@ -28,7 +28,8 @@ _AGGREGATES = {
 
 
 def can_stream(method: Estimator, columns: int) -> bool:
-    return MERGEABLE.issuperset(method._statistics) and method._weights is None and columns <= WIDE
+    plain = method._weights is None and method._per == "column"
+    return plain and MERGEABLE.issuperset(method._statistics) and columns <= WIDE
 
 
 def are_scattered(frame: pl.DataFrame, by: Sequence[str]) -> bool:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 import polars as pl
 
+from polars_norm._engines.blocks.measure import parameters_of
 from polars_norm._engines.blocks.table import Block
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.columns import col, schema_of, unused_prefix
-from polars_norm._engines.dtypes import as_result, is_wide, split
+from polars_norm._engines.dtypes import as_result, is_narrow, is_wide, split
 from polars_norm._math.exact import Exact, rounded
 from polars_norm._math.operands import (
     PIECE,
@@ -28,7 +29,7 @@ from polars_norm._math.operands import (
 )
 from polars_norm._methods import Affine, Method
 from polars_norm._methods.base import Parameters
-from polars_norm._methods.statistics import NATIVE
+from polars_norm._methods.statistics import NATIVE, Statistics
 
 Spread: TypeAlias = Callable[[Array, slice], Array]
 """Takes a value for each column and group, and returns it for some rows."""
@@ -83,6 +84,14 @@ class Link(NamedTuple):
         p = {name: pick(x) for name, x in self.parameters.items()}
         listed, known = (pick(cast(Array, x)) for x in (self.listed, self.known))
         return Link(self.method, [self.columns[i] for i in rows], p, listed, known)
+
+
+def link_of(
+    method: Method, names: Sequence[str], stats: Statistics[Array], dtype: pl.DataType
+) -> Link:
+    known = stats.n > 0
+    p = parameters_of(method, stats, dtype.is_decimal())
+    return Link.of(method, names, p, known | True, known)
 
 
 class Job(NamedTuple):
@@ -210,12 +219,8 @@ def on_long_frame(
 
 
 def on_block(
-    links: Sequence[Link],
-    block: Block,
-    spread: Spread | None,
-    outputs: Sequence[str],
-    inverse: bool,
-) -> list[pl.Series]:
+    links: Sequence[Link], block: Block, spread: Spread | None, inverse: bool
+) -> pl.Series:
     """Apply a chain to the columns of a block, a piece at a time."""
     values = block.values
     exact = is_wide(block.dtype) and somewhere(links[0].parameters.get("origin", 0.0) != 0)
@@ -230,8 +235,12 @@ def on_block(
     def work(rows: slice) -> None:
         y[:, rows] = piece(rows)
 
-    pieces = slices(block.shape[1], max(PIECE // len(values), 4096))
-    y = np.empty(block.shape) if len(pieces) != 1 else piece(pieces[0])
-    if len(pieces) > 1:
+    length = CHUNK // 2 // len(values) if block.layout == "F" else max(PIECE // len(values), 4096)
+    pieces = slices(block.shape[1], length)
+    if len(pieces) == 1:
+        with np.errstate(all="ignore"):
+            y = piece(pieces[0])
+    else:
+        y = np.empty(block.shape, np.float32 if is_narrow(block.dtype) else float, block.layout)
         in_threads(work, pieces, values.size)
-    return block.like(y, outputs, any(link.known is not True for link in links))
+    return block.like(y, any(link.known is not True for link in links))

@@ -25,6 +25,7 @@ def with_columns(
     shared: Sequence[str],
     outputs: Callable[[Sequence[str]], Schema],
     compute: Callable[[pl.DataFrame, Sequence[str]], list[pl.Series]],
+    elementwise: bool = False,
 ) -> pl.LazyFrame:
     """Add the `outputs` of some columns, which `compute` finds from them and the `shared` ones."""
     schema, added = schema_of(data), outputs(columns)
@@ -34,7 +35,7 @@ def with_columns(
         fields = outputs(batch)
         if len(columns) <= _APART:  # `struct.field` would expand a name such as `*`
             fields = {str(j): dtype for j, dtype in enumerate(fields.values())}
-        return _call([*batch, *shared], lambda rows: compute(rows, batch), fields)
+        return _call([*batch, *shared], lambda rows: compute(rows, batch), fields, elementwise)
 
     if len(columns) > _APART:  # a field at a time would take quadratic time
         data = data.with_columns(call(columns).alias(temp))
@@ -60,13 +61,16 @@ def reduce(
 
 
 def _call(
-    columns: Sequence[str], compute: Callable[[pl.DataFrame], list[pl.Series]], outputs: Schema
+    columns: Sequence[str],
+    compute: Callable[[pl.DataFrame], list[pl.Series]],
+    outputs: Schema,
+    elementwise: bool = False,
 ) -> pl.Expr:
     def run(rows: pl.Series) -> pl.Series:
         return frame_of(map(pl.Series.alias, compute(rows.struct.unnest()), outputs)).to_struct()
 
     inputs = pl.struct(cs.by_name([*dict.fromkeys(columns)]))
-    return inputs.map_batches(_in_a_plan(run), pl.Struct(outputs))
+    return inputs.map_batches(_in_a_plan(run), pl.Struct(outputs), is_elementwise=elementwise)
 
 
 def expression(inputs: Sequence[pl.Expr], compute: Compute, dtype: pl.DataType) -> pl.Expr:

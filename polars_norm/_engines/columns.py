@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from typing import Self, TypeAlias, TypeVar
 
 import polars as pl
 import polars.selectors as cs
@@ -13,6 +13,21 @@ from polars_norm._engines.dtypes import check_numeric
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 Schema: TypeAlias = dict[str, pl.DataType]
 By: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
+
+
+class Element(str):
+    """One position along the last axis of a vector column, called `column[position]`."""
+
+    column: str
+    position: int
+
+    def __new__(cls, column: str, position: int) -> Self:
+        element = super().__new__(cls, f"{column}[{position}]")
+        element.column, element.position = column, position
+        return element
+
+    def __reduce__(self) -> tuple[type[Element], tuple[str, int]]:
+        return Element, (self.column, self.position)
 
 
 def schema_of(frame: pl.DataFrame | pl.LazyFrame) -> Schema:
@@ -97,9 +112,9 @@ def choose(
     columns: Sequence[str | pl.Expr] | None,
     schema: Schema,
     reserved: Collection[str] = (),
-    also: Callable[[pl.DataType], bool] = lambda dtype: False,
+    vectors: bool = False,
 ) -> Schema:
-    """Return the chosen columns, which are numeric or of a dtype that is `also` accepted.
+    """Return the chosen columns, which are numeric, or `vectors` of numbers if these are named.
 
     Keys, weights and orderings are `reserved`.
     """
@@ -107,7 +122,10 @@ def choose(
         numeric = {kind for kind in {type(t) for t in schema.values()} if kind.is_numeric()}
         chosen = {n: t for n, t in schema.items() if type(t) in numeric and n not in reserved}
         if not chosen:
-            raise ValueError("the frame has no numeric column to work on; cast one first")
+            raise ValueError(
+                "the frame has no numeric column to work on; cast one first, or name a List or "
+                "Array column"
+            )
         return chosen
     chosen = {}
     for item in columns:
@@ -115,7 +133,7 @@ def choose(
             chosen |= {n: schema[n] for n in expand(item, schema) if n not in reserved}
         elif item in reserved:
             raise ValueError(
-                f"column `{item}` is a key, the weights or the order here; "
+                f"column `{item}` is a key, the weights, the order or a predictor here; "
                 "leave it out, or use a copy of it"
             )
         else:
@@ -125,8 +143,7 @@ def choose(
         wanted = ", ".join(map(str, columns)) or "[]"
         raise ValueError(f"the selection {wanted} matches no column to work on; widen it")
     for name, dtype in chosen.items():
-        if not also(dtype):
-            check_numeric(name, dtype)
+        check_numeric(name, dtype, vectors)
     return chosen
 
 

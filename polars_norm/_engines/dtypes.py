@@ -41,8 +41,33 @@ def is_narrow(dtype: pl.DataType) -> bool:
     return type(dtype) in (pl.Float32, pl.Float16)
 
 
+def is_vector(dtype: pl.DataType) -> bool:
+    return type(dtype) in (pl.List, pl.Array)
+
+
+def inner_of(dtype: pl.DataType) -> pl.DataType:
+    assert isinstance(dtype, pl.List | pl.Array)
+    return dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
+
+
+def innermost(dtype: pl.DataType) -> pl.DataType:
+    return innermost(inner_of(dtype)) if is_vector(dtype) else dtype
+
+
+def _holding(dtype: pl.DataType, number: pl.DataType) -> pl.DataType:
+    """Return the same lists and arrays, with other numbers in them."""
+    if isinstance(dtype, pl.Array):
+        return pl.Array(_holding(inner_of(dtype), number), dtype.size)
+    return pl.List(_holding(inner_of(dtype), number)) if is_vector(dtype) else number
+
+
 def result_dtype(dtype: pl.DataType) -> pl.DataType:
-    return pl.Float32() if is_narrow(dtype) else pl.Float64()
+    return _holding(dtype, pl.Float32() if is_narrow(innermost(dtype)) else pl.Float64())
+
+
+def in_float64(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Return a column whose results will be Float64."""
+    return x.cast(_holding(dtype, pl.Float64())) if is_narrow(innermost(dtype)) else x
 
 
 def as_result(y: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -57,8 +82,8 @@ def not_numeric(name: str, dtype: pl.DataType) -> str:
     return f"column `{name}` is {dtype}, not numeric; {fix}"
 
 
-def check_numeric(name: str, dtype: pl.DataType) -> None:
-    if not dtype.is_numeric():
+def check_numeric(name: str, dtype: pl.DataType, vectors: bool = False) -> None:
+    if not (innermost(dtype) if vectors else dtype).is_numeric():
         raise TypeError(not_numeric(name, dtype))
 
 

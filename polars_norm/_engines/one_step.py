@@ -10,8 +10,8 @@ import polars as pl
 from polars_norm._engines import aggregates, apply, bridge
 from polars_norm._engines.aggregates import WIDE
 from polars_norm._engines.blocks.groups import Groups, sort_order
-from polars_norm._engines.blocks.measure import measure, parameters_of, weights_of
-from polars_norm._engines.blocks.table import Block, block_of, map_blocks, to_columns
+from polars_norm._engines.blocks.measure import measure, weights_of
+from polars_norm._engines.blocks.table import Block, block_of, cut_up, map_blocks, to_columns
 from polars_norm._engines.columns import (
     By,
     Frame,
@@ -33,9 +33,8 @@ from polars_norm._methods.statistics import Statistics
 from polars_norm._methods.summaries import Summary
 
 
-def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
-    schema, keys, chosen = _resolve(frame, method, by)
-    outputs = dict(zip(chosen, output_names(chosen, suffix, schema), strict=True))
+def transform(frame: Frame, method: Method, chosen: Schema, keys: list[str], suffix: str) -> Frame:
+    outputs = {name: name + suffix for name in chosen}
 
     def compute(rows: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
         return _transformed(rows, {name: chosen[name] for name in names}, keys, method, outputs)
@@ -47,14 +46,16 @@ def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
     return bridge.with_columns(
         frame,
         list(chosen),
-        keys + weight_names(method._weights, schema),
+        keys + weight_names(method._weights, schema_of(frame)),
         lambda names: {outputs[name]: result_dtype(chosen[name]) for name in names},
         compute,
     )
 
 
 def summarize(frame: Frame, method: Summary, by: By, suffix: str) -> Frame:
-    schema, keys, chosen = _resolve(frame, method, by)
+    schema = schema_of(frame)
+    keys = key_names(by, schema)
+    chosen = choose(method.columns, schema, keys + weight_names(method._weights, schema))
     outputs = output_names(chosen, suffix, keys)
     if isinstance(frame, pl.DataFrame):
         return frame_of(_summary(frame, chosen, keys, method, outputs))
@@ -78,8 +79,8 @@ def on_expression(
     def compute(columns: list[pl.Series], groups: Groups) -> pl.Series:
         block = block_of(columns[0].alias(name))
         with np.errstate(all="ignore"):
-            link = _link([name], measure(block, groups, method), method, dtype.is_decimal())
-            return apply.on_block([link], block, groups.spread, [name], False)[0]
+            link = apply.link_of(method, [name], measure(block, groups, method), dtype)
+            return apply.on_block([link], block, groups.spread, False)
 
     return bridge.expression([x], compute, result_dtype(dtype))
 
@@ -90,21 +91,21 @@ def _transformed(
     if quick := _quickly(frame, chosen, by, method):
         (keys, stats), names = quick, list(chosen)
         with np.errstate(all="ignore"):
-            link = _link(names, stats, method, False)
+            link = apply.link_of(method, names, stats, pl.Float64())
         only = apply.Job([link], names, [outputs[name] for name in names])
         return apply.on_long_frame(frame, [only], aggregates.group_numbers(frame, keys), False)
     groups = Groups.of([frame[name] for name in by], frame.height)
-    weights = weights_of(frame, method)
+    weights = weights_of(frame, method._weights)
 
     def job(block: Block) -> apply.Job:
-        link = _link(
-            block.names, measure(block, groups, method, weights), method, block.dtype.is_decimal()
+        link = apply.link_of(
+            method, block.names, measure(block, groups, method, weights), block.dtype
         )
         return apply.Job([link], block.names, [outputs[name] for name in block.names])
 
     def work(block: Block) -> list[pl.Series]:
         links, _, names = job(block)
-        return apply.on_block(links, block, groups.spread if by else None, names, False)
+        return cut_up(apply.on_block(links, block, groups.spread if by else None, False), names)
 
     if apply.suits_polars([method], frame.height, len(chosen)):
         numbers = pl.Series(groups.numbers).cast(pl.UInt32) if by else None
@@ -122,7 +123,10 @@ def _summary(
         with np.errstate(all="ignore"):
             keys, values = quick[0], method._value(quick[1])
     else:
-        groups, weights = Groups.of([frame[k] for k in by], frame.height), weights_of(frame, method)
+        groups, weights = (
+            Groups.of([frame[k] for k in by], frame.height),
+            weights_of(frame, method._weights),
+        )
         keys, values = groups.keys, np.empty((len(chosen), groups.count))
 
         def work(block: Block) -> None:
@@ -145,17 +149,3 @@ def _quickly(
         return None
     found = aggregates.measure(frame.lazy(), by, [(chosen, method._statistics)])
     return None if found is None else (found[0], found[1][0])
-
-
-def _link(
-    names: Sequence[str], stats: Statistics[Array], method: Method, decimal: bool
-) -> apply.Link:
-    known = stats.n > 0
-    return apply.Link.of(method, names, parameters_of(method, stats, decimal), known | True, known)
-
-
-def _resolve(frame: Frame, method: Estimator, by: By) -> tuple[Schema, list[str], Schema]:
-    schema = schema_of(frame)
-    keys = key_names(by, schema)
-    reserved = keys + weight_names(method._weights, schema)
-    return schema, keys, choose(method.columns, schema, reserved)

@@ -21,7 +21,14 @@ from polars_norm._engines.columns import (
     unused_prefix,
     with_series,
 )
-from polars_norm._engines.dtypes import as_result, check_numeric, split
+from polars_norm._engines.dtypes import (
+    as_result,
+    check_numeric,
+    inner_of,
+    innermost,
+    is_vector,
+    split,
+)
 from polars_norm._math.operands import (
     Array,
     V,
@@ -45,14 +52,18 @@ def check_p(p: float) -> float:
     return float(options.choice("p", p, 1, 2, math.inf))
 
 
-def is_vector(dtype: pl.DataType) -> bool:
-    return isinstance(dtype, pl.List | pl.Array)
-
-
 def unit(frame: Frame, columns: Selection, p: float, suffix: str) -> Frame:
     """Scale the chosen numeric columns as one vector, and each List or Array column by itself."""
     schema = schema_of(frame)
-    chosen = choose(columns, schema, also=is_vector)
+    vectors = [
+        n for n, dtype in schema.items() if is_vector(dtype) and innermost(dtype).is_numeric()
+    ]
+    if columns is None and vectors and any(dtype.is_numeric() for dtype in schema.values()):
+        raise ValueError(
+            f"the frame has numeric columns and the vectors `{vectors[0]}`; name those to scale, "
+            f"as in `unit({vectors[0]!r})` or `unit(cs.numeric())`"
+        )
+    chosen = choose(vectors or None if columns is None else columns, schema, vectors=True)
     outputs = output_names(chosen, suffix, schema)
     across = {name: dtype for name, dtype in chosen.items() if not is_vector(dtype)}
     if isinstance(frame, pl.LazyFrame):
@@ -68,7 +79,7 @@ def unit(frame: Frame, columns: Selection, p: float, suffix: str) -> Frame:
 
     with np.errstate(all="ignore"):
         results = zip(series, x / _length(fold, fold, p), outputs, strict=True)
-    return with_series(frame, (block_of(s).like(y, [name])[0] for s, y, name in results))
+    return with_series(frame, (block_of(s).like(y).alias(name) for s, y, name in results))
 
 
 def _plan(
@@ -129,7 +140,7 @@ def within(x: pl.Expr, dtype: pl.DataType, name: str, p: float) -> pl.Expr:
             f"column `{name}` is {dtype}, not a List or an Array; to give each row of several "
             "columns unit length, call `unit` on the frame"
         )
-    inner = dtype.inner() if isinstance(dtype.inner, type) else dtype.inner
+    inner = inner_of(dtype)
     check_numeric(name, inner)
     namespace = "list" if isinstance(dtype, pl.List) else "arr"
 

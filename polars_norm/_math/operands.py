@@ -21,7 +21,7 @@ PIECE = 2**15
 """How many values a formula works on at a time, so that its intermediates stay in the cache."""
 
 
-def constant(value: float, like: V) -> V:
+def constant(value: float, like: V | None = None) -> V:
     """Return a Python number where an operand of the same kind as `like` is expected."""
     return cast(V, value)
 
@@ -155,16 +155,16 @@ def alarm(fault: pl.Expr, message: pl.Expr) -> pl.Expr:
 
 
 def clip(x: V, low: V | float | None = None, high: V | float | None = None) -> V:
-    if isinstance(x, np.ndarray):
-        x = x if low is None else np.maximum(x, low)
-        return x if high is None else np.minimum(x, high)
+    if isinstance(x, pl.Expr):
+        return x.clip(low, high)
     if isinstance(x, int):  # an index that is the same everywhere
         return min(x, high) if isinstance(high, int) else clip(high, None, x)
-    return x.clip(low, high)
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
 
 
 def between(x: V, low: V | float, high: V | float) -> V:
-    return (x >= low) & (x <= high) if isinstance(x, np.ndarray) else x.is_between(low, high)
+    return x.is_between(low, high) if isinstance(x, pl.Expr) else (x >= low) & (x <= high)
 
 
 def zero_to_one(x: V) -> V:
@@ -188,7 +188,7 @@ def whole_part(x: V) -> V:
 
 def _function(name: str, ufunc: np.ufunc) -> Callable[[V], V]:
     def function(x: V) -> V:
-        y: V = ufunc(x) if isinstance(x, np.ndarray | float) else getattr(x, name)()
+        y: V = getattr(x, name)() if isinstance(x, pl.Expr) else ufunc(x)
         return y
 
     return function
@@ -198,12 +198,14 @@ sqrt = _function("sqrt", np.sqrt)
 exp = _function("exp", np.exp)
 log = _function("log", np.log)
 log1p = _function("log1p", np.log1p)
+sinh = _function("sinh", np.sinh)
+arcsinh = _function("arcsinh", np.arcsinh)
 is_finite = _function("is_finite", np.isfinite)
 is_nan = _function("is_nan", np.isnan)
 
 
 def expm1(x: V) -> V:
-    if isinstance(x, np.ndarray | float):
+    if not isinstance(x, pl.Expr):
         return np.expm1(x)
     half = x * 0.5  # Polars has no expm1, and this form keeps its digits near 0
     return where(abs(x) < 0.01, 2 * half.sinh() * exp(half), exp(x) - 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_norm._extras import extra
-from polars_norm._math.operands import PIECE, Array, V, branch, expm1, let, log1p
+from polars_norm._math.operands import PIECE, Array, V, branch, clip, expm1, let, log1p
 
 LARGEST_LOG = 700.0
 """The logarithm of a number that Float64 holds with room to spare."""
@@ -21,8 +21,10 @@ def box_cox(log_x: V, power: V | float) -> V:
 
 
 def log_of_box_cox(y: V, power: V) -> V:
-    """Return the log x for which `box_cox` gives y."""
-    return let(lambda y, p: branch(p != 0, lambda: log1p(y * p) / p, lambda: y), y, power)
+    """Return the log x for which `box_cox` gives y, or its limit beyond the curve's range."""
+    return let(
+        lambda y, p: branch(p != 0, lambda: log1p(clip(y * p, -1.0)) / p, lambda: y), y, power
+    )
 
 
 class _Side(NamedTuple):

@@ -22,7 +22,7 @@ from polars_norm._math.operands import (
     zero_to_one,
 )
 from polars_norm._methods import options
-from polars_norm._methods.base import Columns, Method, Parameters
+from polars_norm._methods.base import Columns, Method, Parameters, Per
 from polars_norm._methods.statistics import Statistics
 
 _SLACK = 2.0**-48
@@ -104,6 +104,9 @@ class ZScore(Affine):
         Added to the divisor, to match pipelines that add one. Zero spread needs none.
     weights
         The name of a column of frequency weights.
+    per
+        What has its own statistics: each `"column"` or position of a vector, each `"row"`, or
+        `"all"` the values. The plain columns are one set, and each vector column another.
 
     Examples
     --------
@@ -119,6 +122,7 @@ class ZScore(Affine):
     with_std: bool
     epsilon: float
     weights: str | None
+    per: Per
 
     def __init__(
         self,
@@ -128,6 +132,7 @@ class ZScore(Affine):
         with_std: bool = True,
         epsilon: float = 0.0,
         weights: str | None = None,
+        per: Per = "column",
     ) -> None:
         super().__init__(
             *columns,
@@ -136,7 +141,10 @@ class ZScore(Affine):
             with_std=options.flag("with_std", with_std),
             epsilon=options.real("epsilon", epsilon, 0),
             weights=options.column("weights", weights),
+            per=options.per(per),
         )
+        if per == "row" and weights is not None:
+            raise ValueError('`weights` have no effect with `per="row"`; leave them out')
 
     def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
         spread = plus(corrected(stats, self.ddof), self.epsilon)
@@ -163,6 +171,9 @@ class MinMax(Affine):
         Whether to hold new values beyond the fitted range at `a` and `b`.
     epsilon
         Added to `max - min`, to match pipelines that add one. Zero spread needs none.
+    per
+        What has its own statistics: each `"column"` or position of a vector, each `"row"`, or
+        `"all"` the values. The plain columns are one set, and each vector column another.
 
     Examples
     --------
@@ -177,6 +188,7 @@ class MinMax(Affine):
     feature_range: tuple[float, float]
     clip: bool
     epsilon: float
+    per: Per
 
     def __init__(
         self,
@@ -184,12 +196,14 @@ class MinMax(Affine):
         feature_range: tuple[float, float] = (0, 1),
         clip: bool = False,
         epsilon: float = 0.0,
+        per: Per = "column",
     ) -> None:
         super().__init__(
             *columns,
             feature_range=options.interval("feature_range", feature_range),
             clip=options.flag("clip", clip),
             epsilon=options.real("epsilon", epsilon, 0),
+            per=options.per(per),
         )
 
     def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
@@ -226,6 +240,9 @@ class MaxAbs(Affine):
     ----------
     *columns
         Names, lists of names or selectors. None given means every numeric column.
+    per
+        What has its own statistics: each `"column"` or position of a vector, each `"row"`, or
+        `"all"` the values. The plain columns are one set, and each vector column another.
 
     Examples
     --------
@@ -236,9 +253,10 @@ class MaxAbs(Affine):
     name = "maxabs"
     _statistics = ("min", "max")
     _has_ends = True
+    per: Per
 
-    def __init__(self, *columns: Columns) -> None:
-        super().__init__(*columns)
+    def __init__(self, *columns: Columns, per: Per = "column") -> None:
+        super().__init__(*columns, per=options.per(per))
 
     def _parameters(self, stats: Statistics[V]) -> Parameters[V]:
         return proportion(clip(abs(stats.min.value), abs(stats.max.value)))
@@ -257,6 +275,9 @@ class Robust(Affine):
         `"iqr"`, or `"mad"`: the median distance from the median.
     unit_variance
         Whether to rescale the spread so that normal data gets a variance of 1.
+    per
+        What has its own statistics: each `"column"` or position of a vector, each `"row"`, or
+        `"all"` the values. The plain columns are one set, and each vector column another.
 
     Examples
     --------
@@ -269,6 +290,7 @@ class Robust(Affine):
     quantile_range: tuple[float, float]
     spread: Literal["iqr", "mad"]
     unit_variance: bool
+    per: Per
 
     def __init__(
         self,
@@ -276,12 +298,14 @@ class Robust(Affine):
         quantile_range: tuple[float, float] = (0.25, 0.75),
         spread: Literal["iqr", "mad"] = "iqr",
         unit_variance: bool = False,
+        per: Per = "column",
     ) -> None:
         super().__init__(
             *columns,
             quantile_range=options.levels("quantile_range", quantile_range),
             spread=options.choice("spread", spread, "iqr", "mad"),
             unit_variance=options.flag("unit_variance", unit_variance),
+            per=options.per(per),
         )
         if spread == "mad" and self.quantile_range != (0.25, 0.75):
             raise ValueError('`quantile_range` has no effect with `spread="mad"`; leave it out')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar, NoReturn, Self, TypeAlias
+from typing import ClassVar, Literal, NoReturn, Self, TypeAlias
 
 import polars as pl
 
@@ -14,6 +14,7 @@ from polars_norm._methods.statistics import Statistic, Statistics
 
 Columns: TypeAlias = str | pl.Expr | Iterable[str | pl.Expr]
 """A name, a selector, or a list of these."""
+Per: TypeAlias = Literal["column", "row", "all"]
 Selection: TypeAlias = Sequence[str | pl.Expr] | None
 """Names and selectors, or None for every numeric column."""
 Parameters: TypeAlias = dict[str, V]
@@ -48,6 +49,10 @@ class Estimator(ABC):
     @property
     def _weights(self) -> str | None:
         return vars(self).get("weights")
+
+    @property
+    def _per(self) -> str:
+        return str(vars(self).get("per", "column"))
 
     def on(self, columns: Selection, **changes: object) -> Self:
         """Return the same method for other columns, or with other options."""

@@ -40,12 +40,16 @@ def choice(name: str, value: T, *allowed: object) -> T:
     return value
 
 
-def interval(name: str, value: object) -> tuple[float, float]:
+def per(value: str) -> str:
+    return choice("per", value, "column", "row", "all")
+
+
+def interval(name: str, value: object, finite: bool = True) -> tuple[float, float]:
     pair = list(value) if isinstance(value, Iterable) else []
     if len(pair) != 2:
         raise TypeError(f"`{name}` must be a pair (a, b), got {value!r}")
-    a, b = (real(name, end) for end in pair)
-    if not 0 < b - a < math.inf:
+    a, b = (end if not finite and end in (-math.inf, math.inf) else real(name, end) for end in pair)
+    if not b - a > 0 or (finite and b - a == math.inf):
         raise ValueError(f"`{name}` must be (a, b) with a < b, got {value!r}")
     return a, b
 

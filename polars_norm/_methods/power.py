@@ -12,6 +12,7 @@ from typing import ClassVar, cast
 
 import numpy as np
 
+from polars_norm._extras import extra
 from polars_norm._math.exact import Exact, cut
 from polars_norm._math.operands import (
     Array,
@@ -86,10 +87,44 @@ class Power(Method):
 
     def _solve(self, x: Exact[Array], noise: float, float32: bool) -> dict[str, float]:
         """Return the parameters of one column and group."""
-        least = x.value.min()
-        constant = least == x.value.max() and np.ptp(x.distance) == 0
-        flat = constant or noise > 0
-        power, origin, spread = (1.0, float(least), 0.0) if flat else self._search(x, float32)
+        least, most = float(x.value.min()), float(x.value.max())
+        constant = least == most and np.ptp(x.distance) == 0
+        if constant or noise > 0:
+            return self._fit(x, 1.0, least, 0.0, 1.0 if constant else max(1.0, noise * 2.0**-20))
+        power, origin, spread = self._search(x, least, most, float32)
+        best = self._fit(x, power, origin, spread)
+        if self._blur(best, least, most, float32) <= 0:
+            return best
+
+        def blur(power: float) -> float:
+            return self._blur(self._fit(x, power, origin, spread), least, most, float32)
+
+        # The likelihood has one peak, so the best λ that comes back is the nearest one.
+        safe = min((1.0, 0.0, 2.0), key=blur)
+        if blur(safe) < 0:
+            brentq = extra("scipy.optimize", "scipy").brentq
+            safe = brentq(blur, *sorted((safe, power)), rtol=1e-12, maxiter=500)
+        return self._fit(x, safe, origin, spread)
+
+    def _blur(self, fit: dict[str, float], least: float, most: float, float32: bool) -> float:
+        """Return the log of what rounding a result costs `inverse`, as a share of what it may.
+
+        That is worst at an end of the data, where the curve can be nearly flat.
+        """
+        ends, origin = np.array([least, most]), fit["origin"]
+        sides = np.where(origin < 0 or (origin == 0) & (ends < 0), -1.0, 1.0)
+        powers = np.where(sides < 0, 2 - fit["lambda"], fit["lambda"])
+        logs = self._log(abs(ends)) - self._log(np.abs(origin))
+        size = abs(box_cox(logs, powers)) + abs(fit["center"])
+        narrowness = np.maximum((self._shift + abs(ends)) / max(most - least, np.spacing(most)), 1)
+        share = 2.0**-23 / 1e-3 if float32 else 2.0**-50 / 1e-6
+        worst = np.max(np.log(size * narrowness * share) - powers * logs)
+        return float(np.nan_to_num(worst, nan=LARGEST_LOG).clip(-LARGEST_LOG, LARGEST_LOG))
+
+    def _fit(
+        self, x: Exact[Array], power: float, origin: float, spread: float, divisor: float = 0.0
+    ) -> dict[str, float]:
+        """Return the parameters for one λ. Flat data has a `divisor`, in its own units."""
         fit = {"lambda": power, "origin_rest": 0.0, "center": 0.0, "scale": 1.0}
         if not self.standardize:
             return fit | {"origin": 1 - self._shift}
@@ -100,17 +135,17 @@ class Power(Method):
         prepared = self._prepared({k: np.array([v]) for k, v in (fit | {"scale": spread}).items()})
         p = {name: value.item() for name, value in prepared.items()}
         y = in_pieces(lambda rows: self._curve(cut(x, lambda a: a[rows]), p), x.value.shape)
-        if flat:
-            divisor = 1.0 if constant else max(1.0, noise * 2.0**-20)
+        if divisor:
             return fit | {"center": y.min(), "scale": divisor / (self._shift + abs(origin))}
         center, unit = y.mean(), max(y.max(), -y.min())
         y -= center
         y /= unit  # or the squares could leave Float64
         return fit | {"center": center, "scale": unit * math.sqrt(np.einsum("i,i", y, y) / y.size)}
 
-    def _search(self, x: Exact[Array], float32: bool) -> tuple[float, float, float]:
+    def _search(
+        self, x: Exact[Array], least: float, most: float, float32: bool
+    ) -> tuple[float, float, float]:
         """Return λ, the origin, and roughly the spread of the logarithms."""
-        least, most = float(x.value.min()), float(x.value.max())
         # Only the unstandardized curve has to fit the dtype of the result.
         limit = 80.0 if float32 and not self.standardize else LARGEST_LOG
         if least < 0 < most:

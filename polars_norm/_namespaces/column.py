@@ -13,8 +13,7 @@ import polars.selectors as cs
 
 from polars_norm._engines import one_step, rank, unit
 from polars_norm._engines.columns import col, frame_of
-from polars_norm._engines.dtypes import Build, check_numeric, with_dtype
-from polars_norm._engines.native import expression
+from polars_norm._engines.dtypes import Build, check_numeric, is_vector, with_dtype
 from polars_norm._engines.native.formulas import checked_weights
 from polars_norm._engines.windows import kinds, score
 from polars_norm._methods import (
@@ -29,7 +28,9 @@ from polars_norm._methods import (
     YeoJohnson,
     ZScore,
 )
+from polars_norm._methods.base import Per
 from polars_norm._methods.summaries import CV, Moment, Summary, TStat
+from polars_norm._parameters import chains
 
 Column = TypeVar("Column")
 Scalar = TypeVar("Scalar")
@@ -53,12 +54,13 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         with_std: bool = True,
         epsilon: float = 0.0,
         weights: Other | None = None,
+        per: Per = "column",
     ) -> Column:
         """Subtract the mean and divide by the standard deviation: `(x - mean) / std`.
 
         Parameters
         ----------
-        ddof, with_mean, with_std, epsilon
+        ddof, with_mean, with_std, epsilon, per
             See `ZScore`.
         weights
             Frequency weights: a column's name, an expression or a Series.
@@ -69,7 +71,7 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         >>> df.select(pl.col("ret").norm.zscore().over("day"))["ret"].to_list()
         [-1.0, 1.0, 1.0, -1.0]
         """
-        method = ZScore(ddof=ddof, with_mean=with_mean, with_std=with_std, epsilon=epsilon)
+        method = ZScore(ddof=ddof, with_mean=with_mean, with_std=with_std, epsilon=epsilon, per=per)
         return self._transform(method, weights)
 
     def minmax(
@@ -78,12 +80,13 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         feature_range: tuple[float, float] = (0, 1),
         clip: bool = False,
         epsilon: float = 0.0,
+        per: Per = "column",
     ) -> Column:
         """Map the minimum to `a` and the maximum to `b`, exactly.
 
         Parameters
         ----------
-        feature_range, clip, epsilon
+        feature_range, clip, epsilon, per
             See `MinMax`.
 
         Examples
@@ -91,7 +94,9 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         >>> pl.Series([2, 4, 10]).norm.minmax(feature_range=(-1, 1)).to_list()
         [-1.0, -0.5, 1.0]
         """
-        return self._transform(MinMax(feature_range=feature_range, clip=clip, epsilon=epsilon))
+        return self._transform(
+            MinMax(feature_range=feature_range, clip=clip, epsilon=epsilon, per=per)
+        )
 
     def robust(
         self,
@@ -99,12 +104,13 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         quantile_range: tuple[float, float] = (0.25, 0.75),
         spread: Literal["iqr", "mad"] = "iqr",
         unit_variance: bool = False,
+        per: Per = "column",
     ) -> Column:
         """Subtract the median and divide by the interquartile range or the MAD.
 
         Parameters
         ----------
-        quantile_range, spread, unit_variance
+        quantile_range, spread, unit_variance, per
             See `Robust`.
 
         Examples
@@ -112,18 +118,25 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
         >>> pl.Series([0, 1, 3, 10]).norm.robust().to_list()
         [-0.5, -0.25, 0.25, 2.0]
         """
-        method = Robust(quantile_range=quantile_range, spread=spread, unit_variance=unit_variance)
+        method = Robust(
+            quantile_range=quantile_range, spread=spread, unit_variance=unit_variance, per=per
+        )
         return self._transform(method)
 
-    def maxabs(self) -> Column:
+    def maxabs(self, *, per: Per = "column") -> Column:
         """Divide by the largest magnitude: `x / max(|x|)`.
+
+        Parameters
+        ----------
+        per
+            See `MaxAbs`.
 
         Examples
         --------
         >>> pl.Series([-8, 0, 2]).norm.maxabs().to_list()
         [-1.0, 0.0, 0.25]
         """
-        return self._transform(MaxAbs())
+        return self._transform(MaxAbs(per=per))
 
     def winsorize(self, *, quantile_range: tuple[float, float] = (0.01, 0.99)) -> Column:
         """Hold values within two quantiles.
@@ -192,21 +205,21 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
             Quantile(n_quantiles=n_quantiles, output_distribution=output_distribution)
         )
 
-    def rank(self) -> Column:
+    def rank(self, *, output_distribution: Literal["uniform", "normal"] = "uniform") -> Column:
         """Replace values by `(rank - 1) / (n - 1)`, with ties averaged. A lone value gets 0.5.
+
+        Parameters
+        ----------
+        output_distribution
+            `"normal"` gives Blom's scores instead: `Φ⁻¹((rank - 3/8) / (n + 1/4))`.
 
         Examples
         --------
         >>> pl.Series([5, 9, 5]).norm.rank().to_list()
         [0.25, 1.0, 0.25]
         """
-        return self._apply(
-            _numeric(
-                lambda x, dtype, _: expression.once(
-                    lambda p: rank.of_expression(p["x"], dtype), {"x": x}
-                )
-            )
-        )
+        output = rank.check_output(output_distribution)
+        return self._apply(_numeric(lambda x, dtype, _: rank.on_expression(x, dtype, output)))
 
     def unit(self, *, p: float = 2) -> Column:
         """Give each list or array unit length. A zero vector stays zero.
@@ -394,7 +407,7 @@ class ExprNorm(ColumnNorm[pl.Expr, pl.Expr]):
 
     def _transform(self, method: Method, weights: Other | None = None) -> pl.Expr:
         w = self._weights(weights)
-        return self._apply(_numeric(partial(one_step.on_expression, method, weights=w)))
+        return self._apply(partial(chains.on_expression, method, weights=w))
 
     def _summarize(self, method: Summary, weights: Other | None = None) -> pl.Expr:
         w = self._weights(weights)
@@ -421,17 +434,18 @@ class SeriesNorm(ColumnNorm[pl.Series, float | None]):
         return s.to_frame("x").select(build(pl.col("x"), s.dtype, s.name)).to_series().alias(s.name)
 
     def _transform(self, method: Method, weights: Other | None = None) -> pl.Series:
-        return one_step.transform(*self._as_frame(method, weights), None, "").to_series()
+        chains.check_column(method, self._series.name, self._series.dtype)
+        return chains.transform(*self._as_frame(method, weights), None, "").to_series()
 
     def _summarize(self, method: Summary, weights: Other | None = None) -> float | None:
+        check_numeric(self._series.name, self._series.dtype)
         value: float | None = one_step.summarize(*self._as_frame(method, weights), None, "").item()
         return value
 
     def _as_frame(self, method: M, weights: Other | None) -> tuple[pl.DataFrame, M]:
         s = self._series
-        check_numeric(s.name, s.dtype)
         if weights is None:
-            return s.to_frame(), method
+            return s.to_frame(), method.on([s.name]) if is_vector(s.dtype) else method
         w = self._beside("weights", weights)
         name = w.name if w.name not in ("", s.name) else f"{s.name} weights"
         return frame_of([s.alias(s.name), w.alias(name)]), method.on([s.name], weights=name)

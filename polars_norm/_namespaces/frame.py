@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from polars_norm._engines import one_step, rank, unit
+from polars_norm._engines import rank, unit
 from polars_norm._engines.columns import By, Frame
 from polars_norm._methods import (
     BoxCox,
@@ -17,10 +17,11 @@ from polars_norm._methods import (
     YeoJohnson,
     ZScore,
 )
-from polars_norm._methods.base import selection
+from polars_norm._methods.base import Per, selection
 from polars_norm._namespaces.frame_fits import Fits
 from polars_norm._namespaces.frame_statistics import Statistics
 from polars_norm._namespaces.frame_windows import Windows
+from polars_norm._parameters import chains
 
 
 class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
@@ -39,6 +40,7 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         with_std: bool = True,
         epsilon: float = 0.0,
         weights: str | None = None,
+        per: Per = "column",
         by: By = None,
         suffix: str = "",
     ) -> Frame:
@@ -56,6 +58,9 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
             Added to the divisor, to match pipelines that add one. Zero spread needs none.
         weights
             The name of a column of frequency weights.
+        per
+            What has its own statistics: each `"column"` or position of a vector, each `"row"`, or
+            `"all"` the values. The plain columns are one set, and each vector column another.
         by, suffix
             The keys of the groups, and a suffix to append the results under.
 
@@ -72,8 +77,9 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
             with_std=with_std,
             epsilon=epsilon,
             weights=weights,
+            per=per,
         )
-        return one_step.transform(self._frame, method, by, suffix)
+        return chains.transform(self._frame, method, by, suffix)
 
     def minmax(
         self,
@@ -81,6 +87,7 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         feature_range: tuple[float, float] = (0, 1),
         clip: bool = False,
         epsilon: float = 0.0,
+        per: Per = "column",
         by: By = None,
         suffix: str = "",
     ) -> Frame:
@@ -96,6 +103,9 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
             Whether to hold infinities at `a` and `b`. No other value lands outside.
         epsilon
             Added to `max - min`, to match pipelines that add one. Zero spread needs none.
+        per
+            What has its own statistics: each `"column"` or position of a vector, each `"row"`, or
+            `"all"` the values. The plain columns are one set, and each vector column another.
         by, suffix
             The keys of the groups, and a suffix to append the results under.
 
@@ -104,8 +114,8 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         >>> pl.DataFrame({"x": [2, 10]}).norm.minmax(suffix="_mm").to_dicts()
         [{'x': 2, 'x_mm': 0.0}, {'x': 10, 'x_mm': 1.0}]
         """
-        method = MinMax(*columns, feature_range=feature_range, clip=clip, epsilon=epsilon)
-        return one_step.transform(self._frame, method, by, suffix)
+        method = MinMax(*columns, feature_range=feature_range, clip=clip, epsilon=epsilon, per=per)
+        return chains.transform(self._frame, method, by, suffix)
 
     def robust(
         self,
@@ -113,6 +123,7 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         quantile_range: tuple[float, float] = (0.25, 0.75),
         spread: Literal["iqr", "mad"] = "iqr",
         unit_variance: bool = False,
+        per: Per = "column",
         by: By = None,
         suffix: str = "",
     ) -> Frame:
@@ -128,6 +139,9 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
             `"iqr"`, or `"mad"`: the median distance from the median.
         unit_variance
             Whether to rescale the spread so that normal data gets a variance of 1.
+        per
+            What has its own statistics: each `"column"` or position of a vector, each `"row"`, or
+            `"all"` the values. The plain columns are one set, and each vector column another.
         by, suffix
             The keys of the groups, and a suffix to append the results under.
 
@@ -137,17 +151,26 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         [-0.5, -0.25, 0.25, 2.0]
         """
         method = Robust(
-            *columns, quantile_range=quantile_range, spread=spread, unit_variance=unit_variance
+            *columns,
+            quantile_range=quantile_range,
+            spread=spread,
+            unit_variance=unit_variance,
+            per=per,
         )
-        return one_step.transform(self._frame, method, by, suffix)
+        return chains.transform(self._frame, method, by, suffix)
 
-    def maxabs(self, *columns: Columns, by: By = None, suffix: str = "") -> Frame:
+    def maxabs(
+        self, *columns: Columns, per: Per = "column", by: By = None, suffix: str = ""
+    ) -> Frame:
         """Divide by the largest magnitude: `x / max(|x|)`. Zeros and signs stay as they are.
 
         Parameters
         ----------
         *columns
             Names, lists of names or selectors. None given means every numeric column.
+        per
+            What has its own statistics: each `"column"` or position of a vector, each `"row"`, or
+            `"all"` the values. The plain columns are one set, and each vector column another.
         by, suffix
             The keys of the groups, and a suffix to append the results under.
 
@@ -156,7 +179,7 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         >>> pl.DataFrame({"x": [-8, 0, 2]}).norm.maxabs()["x"].to_list()
         [-1.0, 0.0, 0.25]
         """
-        return one_step.transform(self._frame, MaxAbs(*columns), by, suffix)
+        return chains.transform(self._frame, MaxAbs(*columns, per=per), by, suffix)
 
     def winsorize(
         self,
@@ -183,7 +206,7 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         [0.0, 1.0, 2.0, 3.0, 3.0]
         """
         method = Winsorize(*columns, quantile_range=quantile_range)
-        return one_step.transform(self._frame, method, by, suffix)
+        return chains.transform(self._frame, method, by, suffix)
 
     def yeo_johnson(
         self, *columns: Columns, standardize: bool = True, by: By = None, suffix: str = ""
@@ -207,7 +230,7 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         [-1.3, -0.43, 0.3, 1.43]
         """
         method = YeoJohnson(*columns, standardize=standardize)
-        return one_step.transform(self._frame, method, by, suffix)
+        return chains.transform(self._frame, method, by, suffix)
 
     def box_cox(
         self, *columns: Columns, standardize: bool = True, by: By = None, suffix: str = ""
@@ -230,9 +253,7 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         >>> pl.DataFrame({"x": [1, 10, 100, 1000]}).norm.box_cox()["x"].round(2).to_list()
         [-1.34, -0.45, 0.45, 1.34]
         """
-        return one_step.transform(
-            self._frame, BoxCox(*columns, standardize=standardize), by, suffix
-        )
+        return chains.transform(self._frame, BoxCox(*columns, standardize=standardize), by, suffix)
 
     def quantile(
         self,
@@ -263,15 +284,23 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         method = Quantile(
             *columns, n_quantiles=n_quantiles, output_distribution=output_distribution
         )
-        return one_step.transform(self._frame, method, by, suffix)
+        return chains.transform(self._frame, method, by, suffix)
 
-    def rank(self, *columns: Columns, by: By = None, suffix: str = "") -> Frame:
+    def rank(
+        self,
+        *columns: Columns,
+        output_distribution: Literal["uniform", "normal"] = "uniform",
+        by: By = None,
+        suffix: str = "",
+    ) -> Frame:
         """Replace values by `(rank - 1) / (n - 1)`, with ties averaged. A lone value gets 0.5.
 
         Parameters
         ----------
         *columns
             Names, lists of names or selectors. None given means every numeric column.
+        output_distribution
+            `"normal"` gives Blom's scores instead: `Φ⁻¹((rank - 3/8) / (n + 1/4))`.
         by, suffix
             The keys of the groups, and a suffix to append the results under.
 
@@ -280,7 +309,9 @@ class FrameNorm(Fits[Frame], Statistics[Frame], Windows[Frame]):
         >>> pl.DataFrame({"x": [5, 9, 5]}).norm.rank()["x"].to_list()
         [0.25, 1.0, 0.25]
         """
-        return rank.rank(self._frame, selection(columns), by, suffix)
+        return rank.rank(
+            self._frame, selection(columns), rank.check_output(output_distribution), by, suffix
+        )
 
     def unit(self, *columns: Columns, p: float = 2, suffix: str = "") -> Frame:
         """Give each row unit length across the columns. A zero vector stays zero.

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from polars_norm._drift.report import Drift, limits_of
+from polars_norm._drift import sets
+from polars_norm._drift.report import limits_of
 from polars_norm._engines.columns import By, Frame
 from polars_norm._methods import Columns, Method
 from polars_norm._namespaces.base import OnFrame
-from polars_norm._parameters import format, streaming
+from polars_norm._parameters import chains, format, streaming
 from polars_norm._parameters.fit import check_methods
 from polars_norm._parameters.fitted import Fitted, Pairs, Params, Unseen, model_of
 
@@ -41,6 +42,26 @@ class Fits(OnFrame[Frame]):
         """
         return format.write(streaming.fit(self._frame, check_methods(methods), by))
 
+    def fit_transform(
+        self, *methods: Method | Sequence[Method], by: By = None, suffix: str = ""
+    ) -> Frame:
+        """Run a chain of methods on the rows that it is fitted to. A LazyFrame stays lazy.
+
+        Parameters
+        ----------
+        *methods, by
+            As for `fit`.
+        suffix
+            A suffix to append the results under.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"x": [0, 1, 3, 1000]})
+        >>> df.norm.fit_transform(pn.Robust(), pn.Squash())["x"].round(2).to_list()
+        [-0.01, -0.0, 0.0, 2.39]
+        """
+        return chains.fit_transform(self._frame, check_methods(methods), by, suffix)
+
     def transform(
         self,
         params: Params,
@@ -49,6 +70,7 @@ class Fits(OnFrame[Frame]):
         suffix: str = "",
         unseen: Unseen = "raise",
         strict: bool = True,
+        min_samples: int | None = None,
     ) -> Frame:
         """Apply a fit. Columns match by name and keys by value, and no row is dropped.
 
@@ -63,9 +85,13 @@ class Fits(OnFrame[Frame]):
             A suffix to append the results under.
         unseen
             What a group without parameters gets: `"raise"`, `"null"`, or the transform of other
-            parameters, such as a fit without groups.
+            parameters, such as a fit without groups. A list of these is tried in order, and what
+            is left raises, unless the list ends with `"null"`.
         strict
             False skips fitted columns that the data lacks.
+        min_samples
+            A group that was fitted on fewer usable values counts as unseen for that column, in
+            the fallbacks too.
 
         Examples
         --------
@@ -74,7 +100,12 @@ class Fits(OnFrame[Frame]):
         3.0
         """
         return Fitted(params).transform(
-            self._frame, columns=columns, suffix=suffix, unseen=unseen, strict=strict
+            self._frame,
+            columns=columns,
+            suffix=suffix,
+            unseen=unseen,
+            strict=strict,
+            min_samples=min_samples,
         )
 
     def inverse(
@@ -85,13 +116,18 @@ class Fits(OnFrame[Frame]):
         suffix: str = "",
         unseen: Unseen = "raise",
         strict: bool = True,
+        min_samples: int | None = None,
+        kind: Literal["value", "spread"] = "value",
     ) -> Frame:
         """Return scaled columns to their own units. Clipping and winsorizing are not undone.
 
         Parameters
         ----------
-        params, columns, suffix, unseen, strict
+        params, columns, suffix, unseen, strict, min_samples
             As for `transform`.
+        kind
+            `"spread"` is for standard deviations and the widths of intervals, which are only
+            multiplied by the scale. It needs affine steps.
 
         Examples
         --------
@@ -100,7 +136,13 @@ class Fits(OnFrame[Frame]):
         250.0
         """
         return Fitted(params).inverse(
-            self._frame, columns=columns, suffix=suffix, unseen=unseen, strict=strict
+            self._frame,
+            columns=columns,
+            suffix=suffix,
+            unseen=unseen,
+            strict=strict,
+            min_samples=min_samples,
+            kind=kind,
         )
 
     def update(self, params: Params) -> pl.DataFrame:
@@ -156,7 +198,7 @@ class Fits(OnFrame[Frame]):
         ['ok', 'drift']
         """
         limits = limits_of(max_shift, ratio_range, max_missing, alpha)
-        return Drift(self._frame, model_of(params), by, limits).report()
+        return sets.report(self._frame, model_of(params), by, limits)
 
     def plot(
         self,

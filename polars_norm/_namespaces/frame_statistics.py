@@ -10,9 +10,11 @@ import polars as pl
 from polars_norm._engines import one_step
 from polars_norm._engines.columns import By, Frame
 from polars_norm._methods import Columns
+from polars_norm._methods.base import selection
 from polars_norm._methods.summaries import CV, Moment, TStat
 from polars_norm._namespaces.base import OnFrame
 from polars_norm._regression import design as regression
+from polars_norm._regression import residuals
 
 
 class Statistics(OnFrame[Frame]):
@@ -168,6 +170,38 @@ class Statistics(OnFrame[Frame]):
         """
         design = regression.Design(self._frame, y, on, intercept, by)
         return regression.studentize(self._frame, design, kind, suffix)
+
+    def residualize(
+        self,
+        *columns: Columns,
+        on: Columns,
+        weights: str | None = None,
+        by: By = None,
+        suffix: str = "",
+    ) -> Frame:
+        """Replace each column by its least-squares residual on some predictors and an intercept.
+
+        Collinear predictors are fine. A row with a missing numeric predictor gets null.
+
+        Parameters
+        ----------
+        *columns
+            Names, lists of names or selectors. None given means every other numeric column.
+        on
+            The predictors. A text, Categorical, Enum or Boolean one is a fixed effect, in which
+            null is a level.
+        weights
+            The name of a column of frequency weights.
+        by, suffix
+            The keys of the groups, and a suffix to append the results under.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"sector": ["a", "a", "b", "b"], "ret": [1, 3, 10, 30]})
+        >>> df.norm.residualize("ret", on="sector")["ret"].to_list()
+        [-1.0, 1.0, -10.0, 10.0]
+        """
+        return residuals.residualize(self._frame, selection(columns), on, weights, by, suffix)
 
     def with_intercept(self, name: str = "intercept") -> Frame:
         """Put a column of ones first, which makes scaled columns a design matrix.

@@ -1,4 +1,4 @@
-"""Applying a fit to a frame."""
+"""Applying a fit to the plain numeric columns of a frame."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_norm._engines import apply as formulas
-from polars_norm._engines.blocks.table import Block, map_blocks
+from polars_norm._engines.blocks.table import Block, cut_up, map_blocks
 from polars_norm._engines.columns import Frame, Schema, col, schema_of, unused_prefix, with_series
 from polars_norm._engines.dtypes import result_dtype
 from polars_norm._math.operands import alarm, keep
 from polars_norm._parameters import keys
-from polars_norm._parameters.empty import as_numbers
 from polars_norm._parameters.model import Model
 
 
@@ -33,21 +32,13 @@ class Policy(NamedTuple):
 
     fallbacks: Sequence[Model] = ()
     null: bool = False
+    min_samples: int | None = None
 
 
 def apply(frame: Frame, model: Model, task: Task, policy: Policy) -> Frame:
     if not model.steps:
         return _no_fit(frame)
     schema: Schema = schema_of(frame)
-    if not all(schema[name].is_numeric() for name in task.inputs):
-        temp = unused_prefix([*schema, *task.outputs])
-        copies = [f"{temp}{i}" for i in range(len(task.inputs))]
-        # The inputs may have to stay as they came, beside results with a suffix.
-        kept = [name for name in task.inputs if name not in task.outputs]
-        saved = frame.with_columns(map(pl.Expr.alias, map(col, kept), copies))
-        result = apply(as_numbers(saved, task.inputs), model, task, policy)
-        restored = result.with_columns(map(pl.Expr.alias, map(pl.col, copies), kept))
-        return restored.drop(copies[: len(kept)])
     if isinstance(frame, pl.LazyFrame):
         return _Plan(frame, schema, model, task, policy).result(not policy.null)
     group = keys.group_numbers(frame, schema, model.groups) if model.groups.width else None
@@ -80,12 +71,12 @@ def _guarded(data: pl.LazyFrame, fault: pl.Expr, message: pl.Expr) -> pl.LazyFra
     return data.with_columns(alarm(fault, message).alias(name)).filter(pl.col(name)).drop(name)
 
 
-def of_column(model: Model, name: str, x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+def of_column(model: Model, name: str, x: pl.Expr, dtype: pl.DataType, inverse: bool) -> pl.Expr:
     """Return one column's transform without groups, which raises where it lacks parameters."""
-    if not model.coverage(name)[1].all():
+    if not model.complete and not model.coverage(name)[1].all():
         message = f"no usable value was fitted for column `{name}`; fit on data that has one"
         x = keep(alarm(_is_usable(x), pl.lit(message)), x)
-    return formulas.on_expression(model.chains([name])[0].links, x, dtype, None, False)
+    return formulas.on_expression(model.chains([name])[0].links, x, dtype, None, inverse)
 
 
 def _compute(
@@ -116,7 +107,7 @@ def _on_blocks(
         whole = len(block.places) == len(job.inputs)
         links = job.links if whole else [link.only(block.places) for link in job.links]
         outputs = [job.outputs[i] for i in block.places]
-        return formulas.on_block(links, block, spread, outputs, inverse)
+        return cut_up(formulas.on_block(links, block, spread, inverse), outputs)
 
     parts = map_blocks(work, frame, {name: schema[name] for name in job.inputs})
     return [y for part in parts for y in part]
@@ -206,9 +197,15 @@ class _Plan:
         }
         if fallback:
             gaps = {name: gap & col(name).is_not_null() for name, gap in gaps.items()}
+        least = self.policy.min_samples
+        lack = (
+            f"fewer than {least} usable values were fitted"
+            if least
+            else "no usable value was fitted"
+        )
         column = pl.coalesce(pl.when(gap).then(pl.lit(name)) for name, gap in gaps.items())
         place = pl.lit("` in group ") + key if by else pl.lit("`")
-        empty = pl.lit("no usable value was fitted for column `") + column + place + pl.lit(fix)
+        empty = pl.lit(f"{lack} for column `") + column + place + pl.lit(fix)
         message = (
             empty if self.unseen is None else pl.when(self.unseen).then(unseen).otherwise(empty)
         )

@@ -2,33 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import TypeAlias, TypeVar
 
 import polars as pl
 
-from polars_norm._engines.columns import col, schema_of
-from polars_norm._engines.dtypes import not_numeric
+from polars_norm._engines.columns import Element, Schema, col, schema_of
+from polars_norm._engines.dtypes import innermost, is_vector, not_numeric
 from polars_norm._math.operands import alarm
+from polars_norm._parameters.model import Model
 
 F = TypeVar("F", bound=pl.DataFrame | pl.LazyFrame)
+Expected: TypeAlias = dict[str, tuple[pl.DataType, str]]
+"""For some columns, the dtype that they should have, and the error if they are not empty."""
 
 
-def as_numbers(frame: F, names: Iterable[str]) -> F:
-    """Return the frame with Float64 for those of the columns that are not numeric, but empty."""
+def expected_of(model: Model, pairs: Mapping[str, str], schema: Schema) -> Expected:
+    """Return the columns that cannot go through their fitted columns as they are."""
+    expected: Expected = {}
+    for name, source in pairs.items():
+        dtype, fitted = schema[name], model.sources.get(source, [source])
+        inner = innermost(dtype)
+        if isinstance(fitted[0], Element) and not is_vector(dtype):
+            message = (
+                f"column `{name}` is {dtype}, but was fitted as a vector; pass a List or Array"
+            )
+            expected[name] = pl.Array(pl.Float64, len(fitted)), message
+        elif not (inner.is_numeric() or (is_vector(dtype) and inner == pl.Null)):
+            expected[name] = pl.Float64(), not_numeric(name, dtype)
+    return expected
+
+
+def as_fitted(frame: F, model: Model) -> F:
+    """Return the frame with a usable dtype for the fitted columns and weights that are empty."""
     schema = schema_of(frame)
-    odd = [name for name in names if name in schema and not schema[name].is_numeric()]
-    return retyped(frame, {name: (pl.Float64(), not_numeric(name, schema[name])) for name in odd})
+    names = [*model.sources, *(step.method._weights for step in model.steps)]
+    pairs = {name: name for name in names if name is not None and name in schema}
+    return retyped(frame, expected_of(model, pairs, schema))
 
 
-def retyped(frame: F, wanted: Mapping[str, tuple[pl.DataType, str]]) -> F:
+def retyped(frame: F, expected: Expected) -> F:
     """Give columns of nulls these dtypes. One that has a value raises its message instead."""
-    if not wanted:
+    if not expected:
         return frame
-    for name, (_, message) in wanted.items():
+    for name, (_, message) in expected.items():
         if isinstance(frame, pl.DataFrame) and frame[name].count():
             raise TypeError(message)
-    columns = (blank(col(name), *pair).alias(name) for name, pair in wanted.items())
+    columns = (blank(col(name), *pair).alias(name) for name, pair in expected.items())
     return frame.with_columns(columns)  # type: ignore[return-value]
 
 

@@ -1,25 +1,30 @@
-"""Fitting methods to a frame."""
+"""Fitting methods to rows that are in memory."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polars_norm._engines import apply
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.measure import measure, weights_of
 from polars_norm._engines.blocks.sums import Sample
-from polars_norm._engines.blocks.table import Block, map_blocks
-from polars_norm._engines.columns import Schema, with_series
+from polars_norm._engines.blocks.table import Block, block_of, map_blocks, stacked
+from polars_norm._engines.blocks.vectors import DENSE, Vectors
+from polars_norm._engines.columns import Element, Schema, col, schema_of
+from polars_norm._engines.dtypes import in_float64, is_vector
 from polars_norm._math.operands import Array
-from polars_norm._methods import Method
-from polars_norm._parameters.model import Model, Step, store
+from polars_norm._methods import Fixed, Method
+from polars_norm._methods.statistics import MERGEABLE
+from polars_norm._parameters.apply import Policy, Task
+from polars_norm._parameters.model import Model, Step
+from polars_norm._parameters.vectors import apply
 
-Choice = tuple[Method, Schema]
+Choice: TypeAlias = tuple[Method, Schema]
 """A method, and the columns that it picked."""
 
 
@@ -45,50 +50,101 @@ def fit_rows(
     Without `finish` the steps have only statistics, which is enough for a merge.
     """
     groups = Groups.of([frame[name] for name in by], frame.height)
+    measured = [(i, m, c) for i, (m, c) in enumerate(choices) if not isinstance(m, Fixed)]
+    positional = {name for _, m, chosen in measured for name in chosen if m._per == "column"}
+    rows = {name: [name] for _, chosen in choices for name in chosen}
+    for name, dtype in schema_of(frame).items() if positional else ():
+        if is_vector(dtype) and name in positional:
+            rows[name] = [Element(name, i) for i in range(Vectors(frame[name]).width())] or [name]
+            for clash in {*rows[name]} & {*frame.columns} - {name}:
+                raise ValueError(
+                    f"column `{clash}` has the name of an element of `{name}`; rename it"
+                )
     depth: Counter[str] = Counter()
-    steps = []
+    steps: list[Step] = []
     for i, (method, chosen) in enumerate(choices):
-        later = {name for _, others in choices[i + 1 :] for name in others}
-        alike: dict[tuple[int, bool], Schema] = {}
+        fitter = _Fitter(frame, method, groups, rows, finish)
+        at_depth: dict[int, Schema] = {}
         for name, dtype in chosen.items():
-            same = alike.setdefault((depth[name], name in later), {})
-            same[name] = pl.Float64() if depth[name] else dtype
-        for (index, again), dtypes in alike.items():
-            found = _fit_blocks(frame, dtypes, groups, method, index, finish, again)
-            steps += [step for step, _ in found]
-            if again:
-                frame = with_series(frame, (y for _, results in found for y in results))
+            at_depth.setdefault(depth[name], {})[name] = frame[name].dtype if depth[name] else dtype
+        own = [step for pair in at_depth.items() for step in fitter.steps(*pair)]
+        later = {name for j, _, others in measured if j > i for name in others}
+        if again := [name for name in chosen if name in later]:  # in Float64 from end to end
+            floats = frame.with_columns(in_float64(col(n), frame[n].dtype) for n in again)
+            model = Model(groups.keys, [row for step in own for row in step.columns], own)
+            frame = apply(floats, model, Task(again, again, again), Policy(null=True))
+        steps += own
         depth.update(chosen.keys())
-    return Model(groups.keys, list(depth), steps)
+    return Model(groups.keys, [row for own in rows.values() for row in own], steps)
 
 
-def _fit_blocks(
-    frame: pl.DataFrame,
-    chosen: Schema,
-    groups: Groups,
-    method: Method,
-    index: int,
-    finish: bool,
-    again: bool,
-) -> list[tuple[Step, list[pl.Series]]]:
-    """Return a step for each block, and its results in Float64 if it is to be picked `again`."""
-    weights = weights_of(frame, method)
-    rows: Array = groups.sizes
-    if weights is not None:
-        rows = Sample(np.zeros(weights.shape), groups, weights=weights).totals(())["n"]
+class _Fitter:
+    """Fits one method. `rows` has the fitted columns that stand for each column of the frame."""
 
-    def work(block: Block) -> tuple[Step, list[pl.Series]]:
-        stats = measure(block, groups, method, weights, also=("mean", "std"))
-        stats.missing, known = np.maximum(rows - stats.n, 0.0), stats.n > 0
+    def __init__(
+        self,
+        frame: pl.DataFrame,
+        method: Method,
+        groups: Groups,
+        rows: dict[str, list[str]],
+        finish: bool,
+    ) -> None:
+        self.frame, self.method, self.groups, self.rows = frame, method, groups, rows
+        self.weights, self.finish = weights_of(frame, method._weights), finish
+
+    def steps(self, index: int, chosen: Schema) -> Iterator[Step]:
+        if index and isinstance(self.method, Fixed):  # an earlier step describes the input
+            columns = [row for name in chosen for row in self.rows[name]]
+            yield Step.fixed(self.method, index, columns, self.groups.count)
+            return
+        plain = {name: dtype for name, dtype in chosen.items() if not is_vector(dtype)}
+        if plain and self.method._per == "all":
+            owners = np.tile(np.arange(self.frame.height), len(plain))
+            block = block_of(stacked([self.frame[name] for name in plain]))
+            yield self._step(index, block, *self._repeated(owners)).shared_by(list(plain))
+        elif plain:
+            sample = self.groups, self.weights, _total(self.groups, self.weights)
+            yield from map_blocks(lambda b: self._step(index, b, *sample), self.frame, plain)
+        for name in chosen:
+            if name not in plain:
+                yield from self._of_vectors(index, Vectors(self.frame[name]), self.rows[name])
+
+    def _of_vectors(self, index: int, vectors: Vectors, columns: list[str]) -> list[Step]:
+        pooled = self.method._per == "all" or not isinstance(columns[0], Element)
+        width = 1 if pooled else len(columns)
+        groups, weights, total = self._repeated(vectors.owners(width))
+        if (empty := np.flatnonzero(vectors.sizes == 0)).size:  # a null vector is missing
+            total = total + self._repeated(empty)[2]
+
+        def step(block: Block) -> Step:
+            return self._step(index, block, groups, weights, total)
+
+        if pooled:
+            return [step(block_of(vectors.flat.alias(vectors.name))).shared_by(columns)]
+        if width >= DENSE and groups.count == 1 and MERGEABLE.issuperset(self.method._statistics):
+            return [step(vectors.block(columns))]
+        return map_blocks(step, vectors.columns(width), dict.fromkeys(columns, vectors.flat.dtype))
+
+    def _repeated(self, owners: Array) -> tuple[Groups, Array | None, Array]:
+        """Return the groups, the weights and their total, for values that come from these rows."""
+        groups = self.groups.repeated(owners)
+        weights = None if self.weights is None else self.weights[:, owners]
+        return groups, weights, _total(groups, weights)
+
+    def _step(
+        self, index: int, block: Block, groups: Groups, weights: Array | None, total: Array
+    ) -> Step:
+        with np.errstate(all="ignore"):
+            stats = measure(block, groups, self.method, weights, also=("mean", "std"))
+        stats.missing = np.maximum(total - stats.n, 0.0)
         dtypes = [type(block.dtype).__name__] * len(block.names)
-        step = Step(method, index, block.names, dtypes, store(stats, method), known | True, known)
-        if finish and method._stored:
-            step.fields |= step.derived(stats)
-        if not again:
-            return step, []
-        link = apply.Link.of(method, block.names, step.parameters, step.listed, known)
-        if block.dtype.is_float():
-            block = Block(block.names, block.places, block.column.cast(pl.Float64))
-        return step, apply.on_block([link], block, groups.spread, block.names, False)
+        step = Step.measured(self.method, index, block.names, dtypes, stats)
+        if self.finish and self.method._stored:
+            return replace(step, fields=step.fields | step.derived(stats))
+        return step
 
-    return map_blocks(work, frame, chosen)
+
+def _total(groups: Groups, weights: Array | None) -> Array:
+    if weights is None:
+        return groups.sizes
+    return Sample(np.zeros(weights.shape), groups, weights=weights).totals(())["n"]

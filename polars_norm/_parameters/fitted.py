@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from html import escape
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_norm._engines.columns import Frame, Schema, col, expand, output_names, schema_of
-from polars_norm._engines.dtypes import not_numeric, with_dtype
-from polars_norm._methods import Columns
+from polars_norm._engines.dtypes import with_dtype
+from polars_norm._extras import extra
+from polars_norm._methods import Columns, options
 from polars_norm._methods.base import flatten
-from polars_norm._parameters import format, linear
-from polars_norm._parameters.apply import Policy, Task, apply, of_column
-from polars_norm._parameters.empty import blank
+from polars_norm._parameters import format, linear, overview, serving
+from polars_norm._parameters.apply import Policy, Task
 from polars_norm._parameters.model import Model
-from polars_norm._parameters.serving import Server
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from polars_norm._parameters.serving import Record, Server
+from polars_norm._parameters.vectors import apply, of_column
 
 Params: TypeAlias = "pl.DataFrame | Fitted"
-Unseen: TypeAlias = "Literal['raise', 'null'] | Params"
+Unseen: TypeAlias = "Literal['raise', 'null'] | Params | Sequence[Literal['null'] | Params]"
 Pairs: TypeAlias = Columns | Mapping[str, str] | None
+Data = TypeVar("Data", pl.DataFrame, pl.LazyFrame, pl.Series, NDArray[Any], Record, list[Record])
+
+
+class _Call(NamedTuple):
+    """The options of `transform` and `inverse`."""
+
+    columns: Pairs
+    suffix: str
+    unseen: Unseen
+    strict: bool
+    min_samples: int | None
+    inverse: bool = False
+    kind: str = "value"
 
 
 class Fitted:
@@ -53,6 +65,8 @@ class Fitted:
         self._model: Model = format.read(params)
         self._params: pl.DataFrame = params.clone()
         self._server = Server(self._model)
+        self._servers: dict[int, Server] = {}
+        self._recent: dict[int, Fitted] = {}
 
     @property
     def params(self) -> pl.DataFrame:
@@ -62,54 +76,32 @@ class Fitted:
     @property
     def columns(self) -> list[str]:
         """The fitted columns, in the order that an array must have them."""
-        return list(self._model.columns)
+        return list(map(str, self._model.columns))
 
     @property
     def by(self) -> list[str]:
         """The key columns."""
         return self._model.groups.columns
 
-    @overload
     def transform(
         self,
-        data: Frame,
-        *,
-        columns: Pairs = ...,
-        suffix: str = ...,
-        unseen: Unseen = ...,
-        strict: bool = ...,
-    ) -> Frame: ...
-    @overload
-    def transform(
-        self,
-        data: Mapping[str, Any],
-        *,
-        columns: Pairs = ...,
-        suffix: str = ...,
-        unseen: Unseen = ...,
-        strict: bool = ...,
-    ) -> dict[str, Any]: ...
-    @overload
-    def transform(
-        self, data: NDArray[Any], *, columns: Pairs = ..., unseen: Unseen = ...
-    ) -> NDArray[Any]: ...
-    def transform(
-        self,
-        data: Any,
+        data: Data,
         *,
         columns: Pairs = None,
         suffix: str = "",
         unseen: Unseen = "raise",
         strict: bool = True,
-    ) -> Any:
-        """Apply the fit to a frame, a dict or an array, and return the same kind.
+        min_samples: int | None = None,
+    ) -> Data:
+        """Apply the fit to a frame, a Series, records or an array, and return the same kind.
 
         Parameters
         ----------
         data
-            A DataFrame or LazyFrame. Or a dict: one record, with its keys. Or a NumPy array with
-            the columns in the order of `Fitted.columns`, or of `columns` if that is given.
-        columns, suffix, unseen, strict
+            A DataFrame or LazyFrame. Or a Series with the name of a fitted column. Or a dict,
+            which is one record with its keys, or a list of these. Or a NumPy array with the
+            columns in the order of `Fitted.columns`, or of `columns` if that is given.
+        columns, suffix, unseen, strict, min_samples
             As for `norm.transform`. An array has NaN where a frame would have null.
 
         Examples
@@ -118,46 +110,25 @@ class Fitted:
         >>> pn.Fitted(train.norm.fit(pn.ZScore(), by="site")).transform({"site": "b", "x": 40})
         {'site': 'b', 'x': 2.0}
         """
-        if columns is None and suffix == "" and type(unseen) is str and unseen == "raise":
-            result = self._server.serve(data, False)
-            if result is not None:
-                return result
-        return self._apply(data, columns, suffix, unseen, strict, False)
+        result: Data | None = None
+        if columns is None and suffix == "":
+            result = self._serve(data, unseen, min_samples, False)
+        if result is None:
+            result = self._apply(data, _Call(columns, suffix, unseen, strict, min_samples))
+        return result
 
-    @overload
     def inverse(
         self,
-        data: Frame,
-        *,
-        columns: Pairs = ...,
-        suffix: str = ...,
-        unseen: Unseen = ...,
-        strict: bool = ...,
-    ) -> Frame: ...
-    @overload
-    def inverse(
-        self,
-        data: Mapping[str, Any],
-        *,
-        columns: Pairs = ...,
-        suffix: str = ...,
-        unseen: Unseen = ...,
-        strict: bool = ...,
-    ) -> dict[str, Any]: ...
-    @overload
-    def inverse(
-        self, data: NDArray[Any], *, columns: Pairs = ..., unseen: Unseen = ...
-    ) -> NDArray[Any]: ...
-    def inverse(
-        self,
-        data: Any,
+        data: Data,
         *,
         columns: Pairs = None,
         suffix: str = "",
         unseen: Unseen = "raise",
         strict: bool = True,
-    ) -> Any:
-        """Return scaled data to its own units. It takes what `transform` takes.
+        min_samples: int | None = None,
+        kind: Literal["value", "spread"] = "value",
+    ) -> Data:
+        """Return scaled data to its own units. It takes what `transform` takes, and a `kind`.
 
         Examples
         --------
@@ -165,11 +136,13 @@ class Fitted:
         >>> fitted.inverse({"pred": 0.75}, columns={"pred": "price"})
         {'pred': 250.0}
         """
-        if columns is None and suffix == "" and type(unseen) is str and unseen == "raise":
-            result = self._server.serve(data, True)
-            if result is not None:
-                return result
-        return self._apply(data, columns, suffix, unseen, strict, True)
+        result: Data | None = None
+        if columns is None and suffix == "" and kind == "value":
+            result = self._serve(data, unseen, min_samples, True)
+        if result is None:
+            call = _Call(columns, suffix, unseen, strict, min_samples, True, kind)
+            result = self._apply(data, call)
+        return result
 
     def wide(self) -> pl.DataFrame:
         """Return a row per group, for joining by hand.
@@ -199,38 +172,171 @@ class Fitted:
             raise ValueError("a fit by groups needs a join on its keys; use `transform` or `wide`")
 
         def build(x: pl.Expr, dtype: pl.DataType, name: str) -> pl.Expr:
-            if not dtype.is_numeric():
-                return blank(x, pl.Float64(), not_numeric(name, dtype))
             return of_column(self._model, name, x, dtype)
 
-        return [with_dtype(col(name), build) for name in self.columns]
+        return [with_dtype(col(name), build) for name in self._model.sources]
 
-    def _apply(
-        self, data: Any, columns: Pairs, suffix: str, unseen: Unseen, strict: bool, inverse: bool
-    ) -> Any:
+    def to_sql(
+        self,
+        table: str,
+        *,
+        dialect: str = "duckdb",
+        columns: Pairs = None,
+        suffix: str = "",
+        unseen: Unseen | None = None,
+        min_samples: int | None = None,
+        keep: Sequence[str] | None = None,
+    ) -> str:
+        """Return the transform as one `SELECT` of a table. Needs the `sql` extra.
+
+        SQL cannot raise: a value outside a step's domain gives null.
+
+        Parameters
+        ----------
+        table
+            The table's name, which may have its schema before a dot.
+        dialect
+            One of sqlglot's, such as `"duckdb"`, `"sqlite"` or `"postgres"`.
+        columns, suffix, min_samples
+            As for `transform`.
+        unseen
+            `"null"`, or fallbacks after which the rest is null. A fit by groups needs it.
+        keep
+            The other columns to select. By default all, except in a dialect that lacks
+            `* REPLACE`, such as SQLite or PostgreSQL, and without a `suffix`: then the keys.
+
+        Examples
+        --------
+        >>> fitted = pn.Fitted(pl.DataFrame({"x": [1, 5]}).norm.fit(pn.ZScore()))
+        >>> "* REPLACE" in fitted.to_sql("orders")
+        True
+        """
+        extra("sqlglot", "sql")
+        from polars_norm._parameters import sql
+
+        if unseen == "raise" if isinstance(unseen, str) else unseen is None and self.by:
+            raise ValueError(
+                'SQL cannot raise for an unseen group; pass `unseen="null"`, or fallbacks'
+            )
+        known = columns if isinstance(columns, Mapping) else self._model.sources
+        task = self._task(dict.fromkeys(known, pl.Float64()), columns, suffix, True, False)
+        call = _Call(columns, suffix, "null" if unseen is None else unseen, True, min_samples)
+        model, policy = self._levels(call, task.fitted)
+        return sql.select(table, [model, *policy.fallbacks], task, keep, dialect)
+
+    def _serve(self, data: object, unseen: Unseen, least: int | None, inverse: bool) -> Any:
+        """Return the result for an ordinary record or array, and None for anything else."""
+        server = self._server if least is None else self._thinned(least)
+        if type(unseen) is str and unseen in ("raise", "null"):
+            fallbacks: Sequence[Fitted] = ()
+        elif type(data) is dict:
+            fallbacks = self._fallbacks(unseen)[0]
+        else:
+            return None
+        if type(data) is not dict:
+            return server.array(data, inverse) if type(data) is np.ndarray else None
+        for fallback in fallbacks:
+            if not server.lacks(data):
+                break
+            server = fallback._server if least is None else fallback._thinned(least)
+            if server.columns != self._server.columns:
+                return None
+        return server.record(data, inverse)
+
+    def _thinned(self, least: int) -> Server:
+        if type(least) is not int or least not in self._servers:
+            least = options.whole("min_samples", least, 1)
+            self._servers[least] = Server(self._model.thinned(least))
+        return self._servers[least]
+
+    def _fallbacks(self, unseen: Unseen) -> tuple[list[Fitted], bool]:
+        """Return the fits to fall back on, and whether what is left after them is null."""
+        items: list[object] = list(unseen) if isinstance(unseen, list | tuple) else [unseen]
+        last = items.pop() if items and isinstance(items[-1], str) else "raise"
+        if last not in ("raise", "null") or not all(isinstance(x, _FITS) for x in items):
+            raise ValueError(
+                '`unseen` must be "raise", "null", a parameter frame, or a list of these frames '
+                f'that may end with "null", got {unseen!r}'
+            )
+        return [x if isinstance(x, Fitted) else self._checked(x) for x in items], last == "null"
+
+    def _checked(self, params: Any) -> Fitted:
+        """Return a fallback frame as a `Fitted`, without checking it again for each record."""
+        known = self._recent.get(id(params))
+        if known is None or not known._params.equals(params):
+            if len(self._recent) > 8:
+                self._recent.clear()
+            known = self._recent[id(params)] = Fitted(params)
+        return known
+
+    def _levels(self, call: _Call, columns: Sequence[str]) -> tuple[Model, Policy]:
+        """Return the fit and its fallbacks, as this call is to use them."""
+        fallbacks, null = self._fallbacks(call.unseen)
+        least, models = call.min_samples, []
+        spread = options.choice("kind", call.kind, "value", "spread") == "spread"
+        for fit in (self, *fallbacks):
+            model = fit._model if least is None else fit._thinned(least).model
+            for name in columns:
+                if name not in model.sources:
+                    raise ValueError(
+                        f"the `unseen` parameters lack column `{name}`; fit them on it too"
+                    )
+            models.append(linear.spreads(model, columns) if spread else model)
+        return models[0], Policy(models[1:], null, least)
+
+    def _apply(self, data: Any, call: _Call) -> Any:
         def on_frame(frame: Frame) -> Frame:
-            task = self._task(schema_of(frame), columns, suffix, strict, inverse)
-            return apply(frame, self._model, task, _policy(unseen, task))
+            task = self._task(
+                schema_of(frame), call.columns, call.suffix, call.strict, call.inverse
+            )
+            model, policy = self._levels(call, task.fitted)
+            return apply(frame, model, task, policy)
 
         if isinstance(data, pl.DataFrame | pl.LazyFrame):
             return on_frame(data)  # type: ignore[type-var]
+        if isinstance(data, list) and all(isinstance(record, Mapping) for record in data):
+            plain = call.columns is None and not call.suffix and call.kind == "value"
+            served = (
+                plain and self._serve(r, call.unseen, call.min_samples, call.inverse) for r in data
+            )
+            return [y or self._apply(record, call) for y, record in zip(served, data, strict=True)]
         if isinstance(data, Mapping):
-            pairs = self._pairs(dict.fromkeys(data, pl.Float64()), columns)
-            return self._server.record_as_frame(data, list(pairs), suffix, on_frame)
-        if suffix:
+            names = list(self._pairs(dict.fromkeys(data, pl.Float64()), call.columns))
+            keys = [key for fit in (self, *self._fallbacks(call.unseen)[0]) for key in fit.by]
+            return serving.record_as_frame(data, names, keys, call.suffix, on_frame)
+        if not isinstance(data, pl.Series | np.ndarray):
+            raise TypeError(
+                "expected a Polars frame or Series, a dict, a list of dicts or a NumPy array, got "
+                f"{type(data).__name__} from `{type(data).__module__.split('.')[0]}`; convert it "
+                "to one of these, as `pl.from_pandas` does"
+            )
+        if self.by:
+            what = "a Series" if isinstance(data, pl.Series) else "an array"
+            raise ValueError(
+                f"this fit is by {self.by}, and {what} has no keys; pass a frame or a dict"
+            )
+        if isinstance(data, pl.Series):
+            sources = self._model.sources
+            own = next(iter(sources)) if not data.name and len(sources) == 1 else data.name
+            fitted = self._pairs({data.name: data.dtype}, call.columns or {data.name: own})
+            only = {data.name: next(iter(fitted.values()))} if len(fitted) == 1 else fitted
+            return self._apply(data.to_frame(), call._replace(columns=only))[
+                data.name + call.suffix
+            ]
+        if call.suffix:
             raise ValueError("an array has no names to put a `suffix` on; leave it out")
-        pairs = self._pairs(dict.fromkeys(self.columns, pl.Float64()), columns)
-        return self._server.array_as_frame(data, list(pairs), on_frame)
+        pairs = self._pairs(dict.fromkeys(self._model.sources, pl.Float64()), call.columns)
+        return serving.array_as_frame(data, list(pairs), on_frame)
 
     def _pairs(self, schema: Schema, columns: Pairs) -> dict[str, str]:
         """Return the fitted column for each column of the data that is asked for."""
-        fitted = self._model.columns
+        fitted = list(self._model.sources)
         if columns is None:
             return dict(zip(fitted, fitted, strict=True))
         if isinstance(columns, Mapping):
             pairs = dict(columns)
         else:
-            known = self._model.cells
+            known = self._model.sources
             items = flatten([columns])
             names = (
                 [c] if isinstance(c, str) else filter(known.get, expand(c, schema)) for c in items
@@ -239,7 +345,7 @@ class Fitted:
         if not pairs:
             raise ValueError(f"`columns={columns}` matches no fitted column; these are {fitted}")
         for name in pairs.values():
-            if name not in self._model.cells:
+            if name not in self._model.sources:
                 raise ValueError(
                     f"column `{name}` was not fitted; the fit has {fitted}. To use one of these "
                     f"for it, pass `columns={{{name!r}: fitted_name}}`"
@@ -263,54 +369,14 @@ class Fitted:
         return Fitted, (self._params,)
 
     def __repr__(self) -> str:
-        title, rows = self._overview()
-        width = max((len(name) for name, _ in rows), default=0)
-        return "\n".join([title, *(f"  {name:<{width}}  {text}".rstrip() for name, text in rows)])
+        return overview.text(self._model)
 
     def _repr_html_(self) -> str:
-        title, rows = self._overview()
-        cell = '<td style="text-align: left"><code>{}</code></td>'
-        body = "".join(f"<tr>{''.join(cell.format(escape(c)) for c in row)}</tr>" for row in rows)
-        return f"<div><strong>{escape(title)}</strong><table>{body}</table></div>"
+        return overview.html(self._model)
 
-    def _overview(self, most: int = 12) -> tuple[str, list[tuple[str, str]]]:
-        model = self._model
 
-        def count(n: int, noun: str) -> str:
-            return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-        def describe(s: int, row: int) -> str:
-            step = model.steps[s]
-            text = repr(step.method)
-            shown = [f for f in ("lambda", "center", "scale", "min", "max") if f in step.parameters]
-            if self.by or not step.known[row].all() or not shown:
-                return text
-            return (
-                f"{text} [{', '.join(f'{f} {step.parameters[f][row].item():.6g}' for f in shown)}]"
-            )
-
-        title = f"Fitted: {count(len(model.columns), 'column')}"
-        if self.by:
-            title += f" in {count(model.groups.height, 'group')} by {', '.join(self.by)}"
-        rows = [
-            (name, " → ".join(describe(*cell) for cell in model.cells[name]))
-            for name in model.columns[:most]
-        ]
-        more = len(model.columns) - most
-        return title, rows + [("…", f"and {more:,} more")] * (more > 0)
+_FITS = Fitted, pl.DataFrame
 
 
 def model_of(params: Params) -> Model:
     return params._model if isinstance(params, Fitted) else format.read(params)
-
-
-def _policy(unseen: Unseen, task: Task) -> Policy:
-    if isinstance(unseen, str) and unseen in ("raise", "null"):
-        return Policy(null=unseen == "null")
-    if not isinstance(unseen, pl.DataFrame | Fitted):
-        raise ValueError(f'`unseen` must be "raise", "null" or a parameter frame, got {unseen!r}')
-    fallback = model_of(unseen)
-    for name in task.fitted:
-        if name not in fallback.cells:
-            raise ValueError(f"the `unseen` parameters lack column `{name}`; fit them on it too")
-    return Policy([fallback])

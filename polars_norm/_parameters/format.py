@@ -11,10 +11,10 @@ import polars as pl
 from polars_norm._engines.blocks.groups import Groups, sort_order
 from polars_norm._engines.blocks.quantiles import ragged
 from polars_norm._engines.blocks.table import to_columns, to_floats, to_lists
-from polars_norm._engines.columns import frame_of
+from polars_norm._engines.columns import Element, frame_of
 from polars_norm._math.operands import Array, first_row
 from polars_norm._methods import METHODS, Method
-from polars_norm._parameters.model import Model, Step, field_of
+from polars_norm._parameters.model import Model, Step, field_of, has_parameters
 from polars_norm._parameters.schema import (
     FIELDS,
     NUMBERS,
@@ -45,11 +45,15 @@ def write(model: Model) -> pl.DataFrame:
 
     keys = json.dumps({s.name: type(s.dtype).__name__ for s in groups}, ensure_ascii=False)
     key_columns = [s[group].alias(stored_name(s.name)) for s in groups]
+    elements: list[int | None] = [None]
+    if model.has_vectors:
+        elements = [getattr(name, "position", None) for name in names]
+        names = [getattr(name, "column", name) for name in names]
     sums = np.array([sum(name.encode()) for name in names])[cell]
     fields = {
         "column": _spread(names, cell),
         "method": per_step([step.method.name for step in steps]),
-        "element": pl.Series([None], dtype=pl.Int64).new_from_index(0, cell.size),
+        "element": _spread(elements, cell).cast(pl.Int64),
         "step": per_step([step.index for step in steps]),
         "position": pl.Series(position[cell]),
         "dtype": _spread([dtype for step in steps for dtype in step.dtypes], cell),
@@ -69,7 +73,7 @@ def write(model: Model) -> pl.DataFrame:
     return frame_of(key_columns + [fields.get(name, blank).alias(name) for name in ordered])
 
 
-def _spread(values: Sequence[str] | Sequence[int], places: Array) -> pl.Series:
+def _spread(values: Sequence[str | int | None], places: Array) -> pl.Series:
     """Return the values at these places. Indexing, unlike `gather`, plans no query."""
     if len(set(values)) == 1:
         return pl.Series(values[:1]).new_from_index(0, places.size)
@@ -99,12 +103,15 @@ def read(params: pl.DataFrame) -> Model:
     fields, keys = conform(params)
     if not params.height:
         return Model(frame_of(keys), [], [])
-    column, first_of_column = _numbered([fields["column"]], params.height)
+    column, first_of_column = _numbered([fields["column"], fields["element"]], params.height)
     kind, first_of_kind = _numbered(
         [fields[n] for n in ("step", "method", "options")], params.height
     )
     group, first_of_group = _numbered(keys, params.height)
     names = fields["column"][first_of_column].to_list()
+    if fields["element"].count():
+        pairs = zip(names, fields["element"][first_of_column], strict=True)
+        names = [name if position is None else Element(name, position) for name, position in pairs]
     index = fields["step"].to_numpy()
     _check_steps(fields, column * first_of_group.size + group, index)
 
@@ -122,7 +129,7 @@ def read(params: pl.DataFrame) -> Model:
             fit["knots"] = _read_knots(fields, table)
         columns = [name for name, here in zip(names, present.tolist(), strict=True) if here]
         dtypes = fields["dtype"][table.max(axis=1)].to_list()
-        known = listed & (fit.get("n", np.nan) != 0)
+        known = listed & has_parameters(method, fit.get("n", np.full(1, np.nan)))
         steps.append(Step(method, int(index[first]), columns, dtypes, fit, listed, known))
         _check_parameters(steps[-1])
 
@@ -189,7 +196,9 @@ def _check_parameters(step: Step) -> None:
             raise refusal(f"{cause} for column `{step.columns[first_row(fault)]}`")
 
     method = step.method
-    for name in method._stored or ("anchor", *map(field_of, method._statistics)):
+    for name in method._stored or [*map(field_of, method._statistics), "anchor"] * bool(
+        method._statistics
+    ):
         if name == "knots":
             check(np.vectorize(len)(step.fields[name]) == 0, "the `knots` are missing")
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from polars_norm._engines.blocks.groups import sort_order
 from polars_norm._engines.blocks.table import to_columns
 from polars_norm._engines.columns import beside_keys, frame_of
 from polars_norm._math.operands import Array
-from polars_norm._methods import Affine, options
+from polars_norm._methods import Affine, Given, options
 from polars_norm._methods.affine import is_line
 from polars_norm._parameters.model import Model
 
@@ -50,6 +51,23 @@ def wide(model: Model) -> pl.DataFrame:
         raise ValueError(f"the key `{name}` has the name of a parameter; rename it and fit again")
     block = np.array(list(fields.values()), ndmin=2)
     return frame_of([*model.groups, *to_columns(block, list(fields))])
+
+
+def spreads(model: Model, sources: Sequence[str]) -> Model:
+    """Return a fit whose inverse only multiplies by the scales of these columns."""
+    columns = [name for source in sources for name in model.sources[source]]
+    steps = []
+    for step in model.steps:
+        if isinstance(step.method, Affine):
+            zeros = dict.fromkeys(("origin", "center", "offset"), np.zeros(step.known.shape))
+            step = replace(step, method=Given(), fields=step.fields | zeros)
+        elif odd := set(step.columns) & set(columns):
+            raise ValueError(
+                f"column `{min(odd)}` goes through {step.method!r}, so a spread has no one size in "
+                "its own units; invert the two ends of the interval as values instead"
+            )
+        steps.append(step)
+    return Model(model.groups, model.columns, steps)
 
 
 def unscale(

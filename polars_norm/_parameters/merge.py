@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.measure import set_noise, settle
 from polars_norm._math.exact import Exact, two_sum
 from polars_norm._math.operands import Array, first_row, uniform, zero_to_one
-from polars_norm._methods import Given, Method
+from polars_norm._methods import Fixed, Given, Method
 from polars_norm._methods.statistics import EXTREMES, MERGEABLE, Statistics
 from polars_norm._parameters import keys
-from polars_norm._parameters.model import Fields, Model, Step, store
+from polars_norm._parameters.model import Fields, Model, Step
 
 _POOLED = ("n", "missing", "fractional", "anchor", "mean", "std", "min", "max")
 
@@ -35,20 +36,21 @@ def check_mergeable(method: Method) -> None:
         )
 
 
-def columns_by_method(model: Model) -> dict[Method, list[str]]:
-    """Return the columns of each method, or raise if the fit cannot be merged."""
-    methods = [step.method.on(None) for step in model.steps]
-    picked: dict[Method, list[str]] = {}
+def columns_by_step(model: Model) -> dict[tuple[int, Method], list[str]]:
+    """Return the columns of each method at each place, or raise if the fit cannot be merged."""
     for name, cells in model.cells.items():
-        if len(cells) > 1:
-            chain = " and ".join(f"`{model.steps[s].method.name}`" for s, _ in cells)
+        steps = [model.steps[s] for s, _ in cells] if len(cells) > 1 else []
+        repeated = len({step.index for step in steps}) < len(steps)
+        if repeated or sum(not isinstance(step.method, Fixed) for step in steps) > 1:
+            chain = " and ".join(f"`{step.method.name}`" for step in steps)
             raise ValueError(
-                f"column `{name}` goes through {chain}, and a chain cannot be merged exactly; "
-                "fit it on all the data at once"
+                f"column `{name}` goes through {chain}, and a chain of two steps that measure "
+                "cannot be merged exactly; fit it on all the data at once"
             )
-    for method, step in zip(methods, model.steps, strict=True):
-        check_mergeable(method)
-        picked.setdefault(method, []).extend(step.columns)
+    picked: dict[tuple[int, Method], list[str]] = {}
+    for step in sorted(model.steps, key=lambda step: step.index):
+        check_mergeable(step.method)
+        picked.setdefault((step.index, step.method.on(None)), []).extend(step.columns)
     return picked
 
 
@@ -63,20 +65,42 @@ def merge(models: Sequence[Model]) -> Model:
 
 
 def _check_alike(model: Model, other: Model) -> None:
-    methods, others = (
-        {name: method for method, names in columns_by_method(m).items() for name in names}
-        for m in (model, other)
-    )
+    def chains(model: Model) -> dict[str, list[Method]]:
+        found: dict[str, list[Method]] = {}
+        for (_, method), names in columns_by_step(model).items():
+            for name in names:
+                found.setdefault(name, []).append(method)
+        return found
+
+    methods, others = chains(model), chains(other)
+    for name in _placeholders(model, other) | _placeholders(other, model):
+        methods.pop(name, None), others.pop(name, None)
     if set(model.groups.columns) != set(other.groups.columns):
         difference = f"their keys, {model.groups.columns} and {other.groups.columns}"
     elif odd := sorted(methods.keys() ^ others.keys()):
         difference = f"their columns, since only some have `{odd[0]}`"
     elif odd := [name for name, method in methods.items() if method != others[name]]:
-        pair = (f"`{m.name}` with {m.options}" for m in (methods[odd[0]], others[odd[0]]))
+        pair = (
+            " then ".join(f"`{m.name}` with {m.options}" for m in chain[odd[0]])
+            for chain in (methods, others)
+        )
         difference = f"the method or options of column `{odd[0]}`: {', and '.join(pair)}"
     else:
         return
     raise ValueError(f"the fits differ in {difference}; fit every part with the same call")
+
+
+def _placeholders(model: Model, other: Model) -> set[str]:
+    """Return a vector and its elements where the model saw only nulls, and so has no positions."""
+    if not other.has_vectors:
+        return set()
+    return {
+        name
+        for source, elements in other.sources.items()
+        if source in model.cells and source not in elements
+        if not any(model.steps[s].values("n")[row].any() for s, row in model.cells[source][:1])
+        for name in (source, *elements)
+    }
 
 
 def _check_unedited(step: Step) -> None:
@@ -87,6 +111,8 @@ def _check_unedited(step: Step) -> None:
             name = step.columns[first_row(fault)]
             raise ValueError(f"the fit of column `{name}` cannot be merged: {cause}; {fix}")
 
+    if isinstance(step.method, Fixed):
+        return
     for name in ("n", "anchor", *step.method._statistics):
         check(~np.isfinite(step.values(name)), f"it lacks its `{name}`", "fit on data again")
     check(step.values("n") < 0, "its `n` is negative", "fit on data again")
@@ -116,28 +142,62 @@ def finished(model: Model) -> Model:
 
 
 def pooled(models: Sequence[Model]) -> Model:
-    """Return the statistics of all the data of some fits that are alike."""
+    """Return the statistics of all the data of some fits. A column that one lacks was missing."""
     by = models[0].groups.columns
     stacked = [keys.joined([model.groups[name] for model in models]) for name in by]
     groups = Groups.of(stacked, sum(model.steps[0].known.shape[1] for model in models))
-    steps = []
-    for method, columns in columns_by_method(models[0]).items():
-        each = [_fields(model, columns) for model in models]
-        parts = {name: np.hstack([fields[name] for fields in each]) for name in each[0]}
-        dtypes = [_common(row) for row in parts["dtype"].tolist()]
-        with np.errstate(all="ignore"):
-            stats = _pool(parts, groups)
-            set_noise(stats, np.equal(dtypes, "Float64")[:, None])
-            settle(stats, method, np.equal(dtypes, "Decimal")[:, None])
-        listed = _total(parts["listed"], groups) > 0
-        steps.append(Step(method, 0, columns, dtypes, store(stats, method), listed, stats.n > 0))
-    return Model(groups.keys, models[0].columns, steps)
+    lengths = {
+        (s, len(own)) for m in models if m.has_vectors for s, own in m.sources.items() if own != [s]
+    }
+    vectors = dict(lengths)
+    for name, length in lengths - vectors.items():
+        raise ValueError(
+            f"column `{name}` has vectors of lengths {length} and {vectors[name]}, so their "
+            'positions do not line up; pass `per="all"`'
+        )
+    picked: dict[tuple[int, Method], dict[str, None]] = {}
+    for model in models:
+        for place, columns in columns_by_step(model).items():
+            picked.setdefault(place, {}).update(
+                {name: None for name in columns if name not in vectors}
+            )
+    steps = [
+        _pooled_step(models, groups, method, index, list(columns))
+        for (index, method), columns in picked.items()
+        if columns
+    ]
+    order = max(models, key=lambda model: len(model.columns)).columns
+    names = dict.fromkeys([*order, *(name for step in steps for name in step.columns)])
+    return Model(groups.keys, [name for name in names if name not in vectors], steps)
 
 
-def _fields(model: Model, columns: list[str]) -> Fields:
-    steps = model.steps
-    place = {name: i for i, name in enumerate(name for step in steps for name in step.columns)}
-    rows = [place[name] for name in columns]
+def _pooled_step(
+    models: Sequence[Model], groups: Groups, method: Method, index: int, columns: list[str]
+) -> Step:
+    each = [_fields(model, index, columns) for model in models]
+    parts = {name: np.hstack([fields[name] for fields in each]) for name in each[0]}
+    listed = _total(parts["listed"], groups) > 0
+    if index and isinstance(method, Fixed):
+        return replace(
+            Step.fixed(method, index, columns, groups.count), listed=listed, known=listed
+        )
+    dtypes = [_common(row) for row in parts["dtype"].tolist()]
+    with np.errstate(all="ignore"):
+        stats = _pool(parts, groups)
+        set_noise(stats, np.equal(dtypes, "Float64")[:, None])
+        settle(stats, method, np.equal(dtypes, "Decimal")[:, None])
+    step = Step.measured(method, index, columns, dtypes, stats)
+    return replace(step, listed=listed, known=step.known & listed)
+
+
+def _fields(model: Model, index: int, columns: list[str]) -> Fields:
+    first = model.steps[0].only([0])
+    total = first.values("n") + first.values("missing")
+    absent = replace(first, columns=[""], fields={"n": np.zeros(total.shape), "missing": total})
+    steps = [*(step for step in model.steps if step.index == index), absent]
+    names = [name for step in steps[:-1] for name in step.columns]
+    place = {name: i for i, name in enumerate(names)}
+    rows = [place.get(name, place.get(getattr(name, "column", name), -1)) for name in columns]
     fields = {name: np.vstack([step.values(name) for step in steps])[rows] for name in _POOLED}
     for end in EXTREMES:  # those of a constant are not stored
         fields[end] = np.where(

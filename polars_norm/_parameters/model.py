@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -12,9 +12,10 @@ import polars as pl
 
 from polars_norm._engines.apply import Link
 from polars_norm._engines.blocks.measure import parameters_of, set_noise
+from polars_norm._engines.columns import Element
 from polars_norm._math.exact import Exact
 from polars_norm._math.operands import Array
-from polars_norm._methods import Method
+from polars_norm._methods import Fixed, Method
 from polars_norm._methods.statistics import LOCATIONS, Statistics
 
 Fields: TypeAlias = dict[str, Array]
@@ -43,6 +44,10 @@ def store(stats: Statistics[Array], method: Method) -> Fields:
     return {"spread": stats.std} | fields if "std" in method._statistics else fields
 
 
+def has_parameters(method: Method, n: Array) -> Array:
+    return np.asarray((n != 0) | isinstance(method, Fixed))
+
+
 @dataclass(eq=False)
 class Step:
     """One method, at one place in the chains of some columns.
@@ -62,6 +67,35 @@ class Step:
     fields: Fields
     listed: Array
     known: Array
+
+    @classmethod
+    def measured(
+        cls,
+        method: Method,
+        index: int,
+        columns: Sequence[str],
+        dtypes: Sequence[str],
+        stats: Statistics[Array],
+    ) -> Step:
+        known = has_parameters(method, stats.n)
+        return cls(method, index, columns, dtypes, store(stats, method), known | True, known)
+
+    @classmethod
+    def fixed(cls, method: Method, index: int, columns: Sequence[str], groups: int) -> Step:
+        """Return a step that measured nothing."""
+        everywhere = np.ones((len(columns), groups), bool)
+        return cls(method, index, columns, ["Float64"] * len(columns), {}, everywhere, everywhere)
+
+    def only(self, rows: Sequence[int]) -> Step:
+        columns, dtypes = ([names[i] for i in rows] for names in (self.columns, self.dtypes))
+        fields = {name: x[rows] for name, x in self.fields.items()}
+        return Step(
+            self.method, self.index, columns, dtypes, fields, self.listed[rows], self.known[rows]
+        )
+
+    def shared_by(self, columns: Sequence[str]) -> Step:
+        """Return the step of one column as that of each of these."""
+        return replace(self.only([0] * len(columns)), columns=columns)
 
     def values(self, name: str) -> Array:
         """Return a field as it is stored: without parameters, it has only its counts."""
@@ -102,6 +136,8 @@ class Step:
 
     @cached_property
     def parameters(self) -> Fields:
+        if isinstance(self.method, Fixed):
+            return {}
         stored = self.method._stored
         return {name: self.values(name) for name in stored} if stored else self.derived()
 
@@ -134,6 +170,52 @@ class Model:
     def complete(self) -> bool:
         """Whether every group has parameters for every column."""
         return all(step.complete for step in self.steps)
+
+    @cached_property
+    def sources(self) -> dict[str, list[str]]:
+        """The fitted columns of each column of the data: itself, or a vector's elements."""
+        sources: dict[str, list[str]] = {}
+        for name in self.columns:
+            sources.setdefault(name.column if isinstance(name, Element) else name, []).append(name)
+        for elements in sources.values() if self.has_vectors else ():
+            elements.sort(key=lambda name: getattr(name, "position", -1))
+        return sources
+
+    @cached_property
+    def has_vectors(self) -> bool:
+        return Element in set(map(type, self.columns))
+
+    def pools(self) -> list[tuple[int, list[str]]]:
+        """Return each step and set of columns that `per="all"` pooled, told by their statistics."""
+        pools: dict[tuple[int, Method, bytes], list[str]] = {}
+        for step in self.steps:
+            if step.method._per == "all":
+                stats = np.hstack([step.values(name) for name in ("n", "anchor", "mean", "std")])
+                for name, row in zip(step.columns, stats, strict=True):
+                    pools.setdefault((step.index, step.method.on(None), row.tobytes()), []).append(
+                        name
+                    )
+        return [(key[0], names) for key, names in pools.items()]
+
+    def only(self, columns: list[str], steps: int | None = None) -> Model:
+        """Return the fit of some columns, or the first steps of it."""
+        wanted = set(columns)
+        rows = (
+            (step, [i for i, name in enumerate(step.columns) if name in wanted])
+            for step in self.steps
+            if steps is None or step.index < steps
+        )
+        return Model(self.groups, columns, [step.only(own) for step, own in rows if own])
+
+    def thinned(self, least: int) -> Model:
+        """Return the fit without the parameters that come from fewer usable values than this."""
+        steps = [
+            replace(step, known=step.known & ~(step.values("n") < least))
+            if step.method._statistics
+            else step
+            for step in self.steps
+        ]
+        return Model(self.groups, self.columns, steps)
 
     def coverage(self, column: str) -> tuple[Array, Array]:
         """Return whether each group has a row for the column, and whether it has parameters."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -20,25 +20,23 @@ from polars_norm._methods import Affine
 from polars_norm._parameters.model import Chain, Model
 
 OnFrame: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+Record: TypeAlias = dict[str, Any]
+_NONE = type(None)
+_NUMBERS = {float, int, _NONE}
 
 
 class Server:
-    """Runs a model's formulas on NumPy. Whatever is unusual goes through a frame."""
+    """Runs a model's formulas on NumPy. For whatever is unusual it returns None."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
-        self.columns = model.columns
-        self.grouped = bool(model.groups.width)
+        self.model, self.columns, self.by = model, model.columns, model.groups.columns
 
-    def serve(self, data: Any, inverse: bool) -> Any:
-        """Return the result for an ordinary array or record, and None for anything else."""
-        if type(data) is dict:
-            return self._record(data, inverse)
-        if type(data) is not np.ndarray or self.grouped or not self._complete:
-            return None
-        if data.shape[-1:] != (len(self.columns),) or data.ndim > 2:
+    def array(self, data: Array, inverse: bool) -> Array | None:
+        if self.by or not self._complete or data.ndim > 2:
             return None
         kind = data.dtype.char
+        if data.shape[-1:] != (len(self.columns),):
+            return None
         if kind != "d" and not (kind in "ef" or (data.dtype.kind in "iu" and fits_float(data))):
             return None
         if kind == "d" and data.size <= CHUNK:
@@ -53,60 +51,33 @@ class Server:
         in_threads(work, slices(len(rows), CHUNK // rows.shape[1]), rows.size)
         return result.reshape(data.shape)
 
-    def record_as_frame(
-        self, record: Mapping[str, Any], names: list[str], suffix: str, apply: OnFrame
-    ) -> dict[str, Any]:
-        by = self.model.groups.columns
-        values = [
-            pl.Series(name, [record[name]], pl.Float64 if record[name] is None else None)
-            for name in names
-            if name in record
-        ]
-        # A fallback may have keys of its own, and a record's other fields may be anything.
-        others = [
-            pl.Series(name, [value])
-            for name, value in record.items()
-            if name not in names and isinstance(name, str) and (name in by or _is_scalar(value))
-        ]
-        result = apply(frame_of(values + others))
-        return {**record, **{s.name + suffix: result[s.name + suffix].item() for s in values}}
-
-    def array_as_frame(self, data: Any, names: list[str], apply: OnFrame) -> Any:
-        if not isinstance(data, np.ndarray):
-            raise TypeError(
-                f"expected a Polars DataFrame or LazyFrame, a dict or a NumPy array, got "
-                f"{type(data).__name__} from `{type(data).__module__.split('.')[0]}`; convert it "
-                "to one of these, as `pl.from_pandas` does"
-            )
-        if self.grouped:
-            raise ValueError(
-                f"this fit is by {self.model.groups.columns}, and an array has no keys; "
-                "pass a frame or a dict"
-            )
-        rows = data[:, None] if data.ndim == 1 and len(names) == 1 else np.atleast_2d(data)
-        if data.ndim not in (1, 2) or rows.shape[1] != len(names):
-            raise ValueError(
-                f"the array has shape {data.shape}, but its last axis must hold the "
-                f"{len(names)} columns {names}; choose others with `columns=`"
-            )
-        frame = frame_of([pl.Series(*pair) for pair in zip(names, rows.T, strict=True)])
-        return apply(frame).to_numpy(writable=True).reshape(data.shape)
-
-    def _record(self, record: dict[str, Any], inverse: bool) -> dict[str, Any] | None:
+    def record(self, record: Record, inverse: bool) -> Record | None:
         try:
             values = [record[name] for name in self.columns]
-            group = self._group(record) if self.grouped else None
+            group = self._group(record) if self.by else None
         except (KeyError, TypeError):
             return None
         kinds = set(map(type, values))
-        if not (kinds and kinds <= {float, int} and (self.grouped or self._complete)):
+        if not (kinds <= _NUMBERS and (self.by or self._complete)):
             return None
         x = np.array(values, dtype=float)
         if int in kinds and not fits_float(x):
             return None
+        y = self._run(x[:, None], group, inverse).ravel().tolist()
+        if _NONE in kinds:
+            y = [None if value is None else result for value, result in zip(values, y, strict=True)]
         result = record.copy()
-        result.update(zip(self.columns, self._run(x[:, None], group, inverse).ravel().tolist()))  # noqa: B905
+        result.update(zip(self.columns, y))  # noqa: B905
         return result
+
+    def lacks(self, record: Record) -> bool:
+        """Whether the record's group surely has no parameters for any column."""
+        try:
+            key = tuple([record[name] for name in self.by])
+        except KeyError:
+            return False
+        plain = all(x is None or type(x) is t for x, t in zip(key, self._key_types))  # noqa: B905
+        return plain and key not in self._covered
 
     def _run(self, x: Array, group: slice | None, inverse: bool) -> Array:
         chains = self._chains
@@ -120,28 +91,40 @@ class Server:
                 y[places] = on_array(links, Exact(x[places]), pick, inverse)
         return y
 
-    def _group(self, record: dict[str, Any]) -> slice:
-        key = tuple([record[name] for name in self._by])
+    def _group(self, record: Record) -> slice:
+        key = tuple([record[name] for name in self.by])
         number, kinds = self._groups[key]
         if kinds != tuple(map(type, key)):  # True equals 1, but is another key
             raise KeyError(key)
         return number
 
     @cached_property
-    def _by(self) -> list[str]:
-        return self.model.groups.columns
+    def _known(self) -> Array:
+        return np.array([self.model.coverage(name)[1] for name in self.columns])
 
     @cached_property
-    def _groups(self) -> dict[tuple[Any, ...], tuple[slice, tuple[type, ...]]]:
-        """The number of each group that has all its parameters."""
-        model = self.model
-        whole = np.all([model.coverage(name)[1] for name in self.columns], axis=0)
+    def _groups(self) -> dict[tuple[object, ...], tuple[slice, tuple[type, ...]]]:
+        """The place of each group that has all its parameters."""
+        groups = self.model.groups
         # Python's times stop at microseconds, so finer keys could be confused.
-        if any(getattr(dtype, "time_unit", None) == "ns" for dtype in model.groups.dtypes):
+        if any(getattr(dtype, "time_unit", None) == "ns" for dtype in groups.dtypes):
             return {}
-        numbers = slices(whole.size, 1)
-        rows = zip(model.groups.iter_rows(), numbers, whole, strict=True)
-        return {key: (number, tuple(map(type, key))) for key, number, usable in rows if usable}
+        rows = zip(groups.iter_rows(), slices(groups.height, 1), self._known.min(0), strict=True)
+        return {key: (place, tuple(map(type, key))) for key, place, whole in rows if whole}
+
+    @cached_property
+    def _covered(self) -> set[tuple[object, ...]]:
+        """The keys of the groups that have any parameters."""
+        some = self._known.max(axis=0)
+        return (
+            set(self.model.groups.filter(some).iter_rows()) if self.by else {()} if some else set()
+        )
+
+    @cached_property
+    def _key_types(self) -> list[type | None]:
+        """The types whose values Python compares just as the keys are matched."""
+        types = (dtype.to_python() for dtype in self.model.groups.dtypes)
+        return [kind if kind in (str, int, bool, date) else None for kind in types]
 
     @cached_property
     def _chains(self) -> list[Chain]:
@@ -157,5 +140,35 @@ class Server:
         return all(isinstance(step.method, Affine) for step in self.model.steps)
 
 
-def _is_scalar(value: Any) -> bool:
-    return value is None or isinstance(value, str | int | float | date)
+def record_as_frame(
+    record: Mapping[str, Any],
+    names: Sequence[str],
+    keys: Sequence[str],
+    suffix: str,
+    apply: OnFrame,
+) -> Record:
+    def column(name: str) -> pl.Series:
+        value = record[name]
+        if isinstance(value, list | tuple):  # whose numbers may mix int and float
+            return pl.Series(name, [value], strict=False)
+        return pl.Series(name, value[None] if isinstance(value, np.ndarray) else [value])
+
+    present = [name for name in names if name in record]
+    result = apply(frame_of(column(name) for name in {*present, *keys} if name in record))
+    scaled = {}
+    for name in present:
+        y = result[name + suffix]
+        is_array = isinstance(record[name], np.ndarray)
+        scaled[y.name] = y.to_numpy(writable=True)[0] if is_array else y.to_list()[0]
+    return {**record, **scaled}
+
+
+def array_as_frame(data: Array, names: list[str], apply: OnFrame) -> Array:
+    rows = data[:, None] if data.ndim == 1 and len(names) == 1 else np.atleast_2d(data)
+    if data.ndim not in (1, 2) or rows.shape[1] != len(names):
+        raise ValueError(
+            f"the array has shape {data.shape}, but its last axis must hold the "
+            f"{len(names)} columns {names[:12]}; choose others with `columns=`"
+        )
+    frame = frame_of([pl.Series(*pair) for pair in zip(names, rows.T, strict=True)])
+    return apply(frame).to_numpy(writable=True).reshape(data.shape)

@@ -43,7 +43,10 @@ def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> alt.To
         stages.values = stages.values.collect().lazy()  # the input differs between reads
     bins, counts = found
     legend = alt.Legend(
-        title=", ".join(fitted.by), symbolType="stroke", symbolStrokeWidth=3, symbolOpacity=1
+        title=style.line(", ".join(fitted.by)),
+        symbolType="stroke",
+        symbolStrokeWidth=3,
+        symbolOpacity=1,
     )
     colour = alt.Color("g:N", scale=alt.Scale(domain=labels, range=style.GROUPS), legend=legend)
     rows = []
@@ -58,7 +61,9 @@ def chart(data: pl.LazyFrame, fitted: Fitted, columns: Columns | None) -> alt.To
             base = stages.bases[i] if stage == "Before" else 0.0
             panel = _panel(bins[cell], counts[cell], marks, base, labels, paint)
             weight: Any = "bold" if stage == "Before" else "normal"
-            heading = alt.Title(title, anchor="start", fontSize=12, fontWeight=weight, limit=_WIDTH)
+            heading = alt.Title(
+                style.line(title), anchor="start", fontSize=12, fontWeight=weight, limit=_WIDTH
+            )
             panels.append(panel.properties(title=heading, width=_WIDTH, height=_HEIGHT))
         rows.append(alt.hconcat(*panels, spacing=28))
     pooled = f"All {groups.height:,} groups together" if groups.height > len(labels) else ""

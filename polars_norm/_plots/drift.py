@@ -7,18 +7,16 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from polars_norm._drift import sets
 from polars_norm._drift.evidence import Limits
-from polars_norm._drift.report import Drift
 from polars_norm._engines.columns import By
 from polars_norm._methods import Columns
 from polars_norm._parameters.fitted import Fitted
-from polars_norm._plots import style
+from polars_norm._plots import style, timeline
 from polars_norm._plots.summary import Row, chosen, group_labels
 
 MAX_SHIFT, RATIO_RANGE, *_ = Limits()
 _MOST = 40
-_STATUSES = {"drift": style.RED, "unseen": style.PURPLE, "missing": style.GREY, "ok": style.BLUE}
-_SHAPES = ["diamond", "triangle-up", "square", "circle"]
 _FARTHEST = 64.0
 """Ratios beyond this, and 0, are drawn at the edge."""
 
@@ -26,21 +24,33 @@ _FARTHEST = 64.0
 def chart(
     data: pl.DataFrame | pl.LazyFrame, fitted: Fitted, columns: Columns | None, by: By
 ) -> alt.TopLevelMixin:
-    report = Drift(data, fitted._model, by, Limits()).report()
-    keys = report.get_columns()[: len(fitted.by)]
-    groups = pl.Series(group_labels(keys) if keys else [None] * report.height, dtype=pl.String)
-    report = report[:, len(keys) :].with_columns(group=groups)
+    report = sets.report(data, fitted._model, by, Limits())
+    width = report.columns.index("column")
+    batches, keys = report[:, : width - len(fitted.by)], report[:, width - len(fitted.by) : width]
+    groups = pl.Series(
+        group_labels(keys) if keys.width else [None] * report.height, dtype=pl.String
+    )
+    report = report[:, width:].with_columns(group=groups)
+    element = "[" + pl.col("element").cast(pl.String) + "]" if "element" in report else pl.lit(None)
+    name = pl.concat_str("column", element, ignore_nulls=True)
+    report = report.with_columns(
+        label=pl.concat_str("group", name, separator=" · ", ignore_nulls=True)
+    )
+    if batches.width:
+        report = report.with_columns(batch=pl.Series(group_labels(batches), dtype=pl.String))
     if columns is not None:
         report = report.filter(pl.col("column").is_in(chosen(data.lazy(), fitted, columns)))
+    if batches.width:
+        return timeline.chart(report, ", ".join(batches.columns))
     note = "Shaded: changes too small to matter"
     if report.height > _MOST:
         note += f". The {_MOST} most changed of {report.height:,} rows"
-        urgency = pl.col("status").cast(pl.Enum(list(_STATUSES)))
+        urgency = pl.col("status").cast(pl.Enum(list(style.STATUSES)))
         size = pl.max_horizontal(pl.col("shift").abs(), pl.col("ratio").log().abs())
         report = report.sort(urgency, -size, nulls_last=True, maintain_order=True).head(_MOST)
     rows = report.select(
         "status",
-        label=pl.concat_str("group", "column", separator=" · ", ignore_nulls=True),
+        "label",
         shift=pl.col("shift").clip(-1e300, 1e300),
         ratio=pl.col("ratio").clip(1 / _FARTHEST, _FARTHEST),
     ).to_dicts()
@@ -74,13 +84,13 @@ def _panel(rows: list[Row], field: str, x: alt.X, neutral: float, band: tuple[fl
     labels = alt.Axis(ticks=False, domain=False, labelPadding=8, labelFontSize=11, labelLimit=240)
     order = alt.Scale(domain=[row["label"] for row in rows])
     y = alt.Y("label:N", scale=order, title=None, axis=labels if field == "shift" else None)
-    colours = alt.Scale(domain=list(_STATUSES), range=list(_STATUSES.values()))
+    colours = alt.Scale(domain=list(style.STATUSES), range=list(style.STATUSES.values()))
     colour = alt.Color(
         "status:N", scale=colours, legend=alt.Legend(title=None, values=["ok", "drift"])
     )
     shape = alt.Shape(
         "status:N",
-        scale=alt.Scale(domain=list(_STATUSES), range=_SHAPES),
+        scale=alt.Scale(domain=list(style.STATUSES), range=style.SHAPES),
         legend=alt.Legend(title=None, values=["ok", "drift"]),
     )
     measured = style.draw([point for point in points if point["x"] is not None]).encode(x, y)

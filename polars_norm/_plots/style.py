@@ -18,12 +18,19 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
 GREY, INK = "#8C939B", "#22262A"
 GROUPS = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY]
 STAGE_COLOURS = {"Before": GREY, "After": BLUE}
+STATUSES = {"drift": RED, "unseen": PURPLE, "missing": GREY, "untested": ORANGE, "ok": BLUE}
+SHAPES = ["diamond", "triangle-up", "square", "cross", "circle"]
 FONT = "Helvetica, Arial, sans-serif"
 
 
 def draw(rows: list[dict[str, Any]]) -> Any:
     """Start a chart. Users' text is only ever a value in these rows, never a field or a formula."""
     return alt.Chart(alt.InlineData(values=rows))
+
+
+def line(text: str) -> str:
+    """Return users' text for a title. Vega would look a bare `constructor` up among its signals."""
+    return f"{text} "
 
 
 def number_format(low: float, high: float) -> str:

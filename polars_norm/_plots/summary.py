@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from polars_norm._engines.columns import col, numbered_names, schema_of, unused_prefix
-from polars_norm._engines.dtypes import is_wide, split
+from polars_norm._engines.dtypes import is_vector, is_wide, split
 from polars_norm._math.exact import EXACT_INTEGERS, Exact
 from polars_norm._math.operands import constant, keep
 from polars_norm._methods import Columns
 from polars_norm._parameters import keys
-from polars_norm._parameters.empty import as_numbers
+from polars_norm._parameters.empty import as_fitted
 from polars_norm._parameters.fitted import Fitted
 
 Row: TypeAlias = dict[str, Any]
@@ -37,10 +37,14 @@ class Stages:
     def __init__(
         self, data: pl.LazyFrame, fitted: Fitted, columns: Columns | None, most: int
     ) -> None:
-        data = as_numbers(data, fitted.columns)
+        data = as_fitted(data, fitted._model)
         schema = schema_of(data)
         self.fitted, self.model = fitted, fitted._model
-        self.names, self.note = limited(chosen(data, fitted, columns), most, columns)
+        names = chosen(data, fitted, columns)
+        vectors = [name for name in names if is_vector(schema[name])]
+        if vectors and (columns is not None or vectors == names):
+            raise TypeError(f'column `{vectors[0]}` holds vectors, which only `kind="drift"` draws')
+        self.names, self.note = limited([n for n in names if n not in vectors], most, columns)
         temp = unused_prefix(schema)
         copies = {f"{temp}{i}": name for i, name in enumerate(self.names)}
         data = data.with_columns(col(name).alias(copy) for copy, name in copies.items())

@@ -71,7 +71,7 @@ class Design:
         rests = [block_of(column).rest for column in columns]
         rests = [rest if isinstance(rest, float) else rest[0, rows] for rest in rests]
         block = block if isinstance(rows, slice) else block.take(rows, axis=1)
-        precisions = [_precision(s.dtype, x) for s, x in zip(columns, block, strict=True)]
+        precisions = [precision(s.dtype, x) for s, x in zip(columns, block, strict=True)]
         fit = Regression(block, rests, precisions, Runs(lengths[lengths > 0]), self.intercept)
         self._check_rank(fit)
         return groups, lengths > 0, rows, fit
@@ -92,7 +92,7 @@ class Design:
         raise ValueError(f"predictor {names[0]} is {cause}{where}; drop it")
 
 
-def _precision(dtype: pl.DataType, x: Array) -> float:
+def precision(dtype: pl.DataType, x: Array) -> float:
     """Return how far the values may have been rounded. Whole numbers have not been."""
 
     def whole(x: Array) -> bool:

@@ -97,6 +97,13 @@ class Groups:
         numbers = numbers if heads is None else numbers.repeat(np.diff(heads, append=rows))
         return cls(np.bincount(numbers), distinct, numbers, firsts)
 
+    def repeated(self, rows: Array) -> Groups:
+        """Return the groups of values that come from these rows. Some may be empty."""
+        if self.count == 1:
+            return Groups(np.array([rows.size]), self.keys)
+        numbers = self.numbers[rows]
+        return Groups(np.bincount(numbers, minlength=self.count), self.keys, numbers)
+
     @cached_property
     def numbers(self) -> Array:
         """The group of each row."""
@@ -145,8 +152,7 @@ class Groups:
         return cells.take(self.numbers[rows], axis=1, mode="wrap")
 
     def _piece(self, rows: slice) -> Piece:
-        whole = rows.stop - rows.start == self.rows
-        if whole:
+        if rows.stop - rows.start == self.rows and self.sizes.all():
             return Piece(rows, self.order, slice(None), self.starts, self.sizes)
         if self.in_runs:
             first, last = self.starts.searchsorted([rows.start, rows.stop - 1], "right")

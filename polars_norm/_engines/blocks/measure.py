@@ -26,13 +26,13 @@ from polars_norm._methods.statistics import (
 )
 
 
-def weights_of(frame: pl.DataFrame, method: Estimator) -> Array | None:
-    """Return the method's weights as one row, with 0 for those that do not count."""
-    if method._weights is None:
+def weights_of(frame: pl.DataFrame, name: str | None) -> Array | None:
+    """Return a column of weights as one row, with 0 for those that do not count."""
+    if name is None:
         return None
-    weights = to_floats([frame[method._weights]])
+    weights = to_floats([frame[name]])
     weights = np.where(np.isfinite(weights), weights, 0.0)
-    return refuse(weights < 0, NEGATIVE_WEIGHT, [method._weights], weights)
+    return refuse(weights < 0, NEGATIVE_WEIGHT, [name], weights)
 
 
 def measure(
@@ -104,7 +104,7 @@ def settle(stats: Statistics[Array], method: Estimator, decimal: Array | bool) -
     locations = {name: x for name, x in vars(stats).items() if name in LOCATIONS}
     if all(is_zero(x.anchor) for x in locations.values()):
         return
-    own = next(locations[name] for name in method._statistics if name in locations)
+    own = next(locations[name] for name in (*method._statistics, "mean") if name in locations)
     anchor = own.anchor
     if "knots" not in method._statistics:
         spread = _spread(stats, method)
@@ -118,7 +118,7 @@ def settle(stats: Statistics[Array], method: Estimator, decimal: Array | bool) -
 
 
 def _spread(stats: Statistics[Array], method: Estimator) -> Array:
-    for name in method._statistics:
+    for name in method._statistics or ["std"]:
         if name in ("std", "iqr", "mad"):
             spread: Array = getattr(stats, name)
             return spread

@@ -106,7 +106,7 @@ def set_knots(sample: Sample, most: int, stats: Statistics[Array]) -> None:
     narrow = (high - low) * 64 <= np.maximum(abs(low), abs(high))
     anchor = np.where(narrow | (not is_zero(rest)) & (abs(low) >= EXACT_INTEGERS), low, 0.0)
 
-    sizes = np.minimum(last + 1, most).ravel()
+    sizes = np.minimum(last + 1, min(most, 2**62)).ravel()
     ends = sizes.cumsum()
     cell = np.arange(sizes.size).repeat(sizes)
     gaps, own = np.maximum(sizes - 1, 1)[cell], anchor.take(cell)

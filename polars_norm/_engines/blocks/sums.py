@@ -72,7 +72,7 @@ class Sample:
             return found | {"n": piece.reduce(np.add, weights)}
 
         pieces = self.groups.pieces(len(self.values))
-        if len(pieces) == 1:
+        if len(pieces) == 1 and pieces[0].sizes.size == self.groups.count:
             return work(pieces[0])
         parts = in_threads(work, pieces, self.values.size)
         if self.groups.count == 1 and parts:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,12 +25,19 @@ class Block:
     places
         Where the columns are among those that were chosen.
     column
-        The columns end to end.
+        The columns end to end, or else `interleaved`, as the positions of vectors are.
     """
 
-    def __init__(self, names: Sequence[str], places: Sequence[int], column: pl.Series) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        places: Sequence[int],
+        column: pl.Series,
+        interleaved: bool = False,
+    ) -> None:
         self.names, self.places, self.column, self.dtype = names, places, column, column.dtype
         self.shape = len(names), column.len() // len(names)
+        self.layout: Literal["C", "F"] = "F" if interleaved else "C"
         self._values: Array | None = None
         self._rest: Array | float | None = None
 
@@ -43,7 +50,7 @@ class Block:
                 x = x.cast(pl.Float64)
             if x.has_nulls():  # several times quicker than leaving it to `to_numpy`
                 x = x.alias("x").fill_null(np.nan)
-            self._values = x.rechunk().to_numpy().reshape(self.shape)
+            self._values = x.rechunk().to_numpy().reshape(self.shape, order=self.layout)
         return self._values
 
     @property
@@ -53,19 +60,23 @@ class Block:
             self._rest = 0.0
             if is_wide(self.dtype) and not (self.dtype.is_integer() and fits_float(self.values)):
                 rest = self.column.to_frame("x").select(split(pl.col("x"), self.dtype).distance)
-                self._rest = rest.to_series().to_numpy().reshape(self.shape)
+                self._rest = rest.to_series().to_numpy().reshape(self.shape, order=self.layout)
         return self._rest
 
     def exact(self) -> Exact[Array]:
         return rounded(self.values.astype(float, copy=False), self.rest)
 
-    def like(self, y: Array, names: Sequence[str], gaps: bool = False) -> list[pl.Series]:
-        """Return results as columns. With `gaps` or nulls, NaN is null unless the value was NaN."""
+    def like(self, y: Array, gaps: bool = False) -> pl.Series:
+        """Return results laid out as the `column` is.
+
+        With `gaps`, or if there are nulls, NaN becomes null unless the value was NaN.
+        """
         gaps = gaps or self.column.has_nulls()
-        flat = pl.Series(y.ravel(), nan_to_null=gaps)
+        y = y.astype(np.float32, copy=False) if is_narrow(self.dtype) else y
+        flat = pl.Series(y.ravel(self.layout), nan_to_null=gaps)
         if gaps and self.dtype.is_float() and (nans := self.column.alias("x").is_nan()).any():
-            flat = pl.select(pl.when(nans).then(np.nan).otherwise(flat)).to_series()
-        return _cut(flat.cast(pl.Float32) if is_narrow(self.dtype) else flat, names)
+            return pl.select(pl.when(nans).then(np.nan).otherwise(flat)).to_series()
+        return flat
 
 
 _IN_NUMPY = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
@@ -90,6 +101,14 @@ def block_of(column: pl.Series) -> Block:
     return Block([column.name], [0], column)
 
 
+def stacked(columns: Sequence[pl.Series]) -> pl.Series:
+    """Return the columns end to end, in a dtype that holds them all."""
+    if len({column.dtype for column in columns}) > 1:
+        whole = all(column.dtype.is_integer() for column in columns)
+        columns = [column.cast(pl.Int128 if whole else pl.Float64) for column in columns]
+    return pl.concat(columns)
+
+
 def to_floats(columns: Sequence[pl.Series]) -> Array:
     """Return a row for each column, in Float64 and with NaN for null."""
     floats = [s if s.dtype == pl.Float64 else s.cast(pl.Float64) for s in columns]
@@ -98,7 +117,7 @@ def to_floats(columns: Sequence[pl.Series]) -> Array:
 
 def to_columns(cells: Array, names: Sequence[str]) -> list[pl.Series]:
     """Return each row of an array as a column, with null for NaN."""
-    return _cut(pl.Series(cells.ravel(), nan_to_null=True), names)
+    return cut_up(pl.Series(cells.ravel(), nan_to_null=True), names)
 
 
 def to_lists(flat: pl.Series, sizes: Array) -> pl.Series:
@@ -110,7 +129,7 @@ def to_lists(flat: pl.Series, sizes: Array) -> pl.Series:
     return pl.select(whole.list.slice(pl.lit(starts), pl.lit(lengths))).to_series()
 
 
-def _cut(flat: pl.Series, names: Sequence[str]) -> list[pl.Series]:
+def cut_up(flat: pl.Series, names: Sequence[str]) -> list[pl.Series]:
     if len(names) == 1:
         return [flat.alias(names[0])]
     rows = flat.len() // max(len(names), 1)  # slicing one Series is cheaper than making many

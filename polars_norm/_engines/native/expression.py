@@ -37,10 +37,10 @@ def estimate(method: Estimator, x: pl.Expr, dtype: pl.DataType, w: pl.Expr | Non
     return as_result(once(formula, {"x": x} | ({} if w is None else {"w": w}), scalar), dtype)
 
 
-def once(formula: Stage, given: Parts, scalar: bool = False) -> pl.Expr:
+def once(formula: Stage, given: Parts, scalar: bool = False, always: bool = False) -> pl.Expr:
     """Return the formula, with a computed `x` evaluated only once, so that calls can nest."""
     x = given["x"]
-    if x.meta.is_column():
+    if x.meta.is_column() and not always:
         return formula(given)
     if _fits_in_list(x):
         return _in_list(given, [formula(_elements(given))], scalar)
@@ -53,10 +53,14 @@ def once(formula: Stage, given: Parts, scalar: bool = False) -> pl.Expr:
 
 def _fits_in_list(x: pl.Expr) -> bool:
     """Whether `x` may be wrapped: not in `arr.eval` or a struct, nor if it must broadcast."""
+    return bool(x.meta.root_names()) and not is_scalar(x)
+
+
+def is_scalar(x: pl.Expr) -> bool:
     try:
-        return bool(x.meta.root_names()) and not x.meta.is_scalar()
+        return x.meta.is_scalar()
     except pl.exceptions.PolarsError:  # it cannot tell for nested data, such as our own lists
-        return True
+        return False
 
 
 def _in_list(parts: Parts, stages: Sequence[pl.Expr], scalar: bool) -> pl.Expr:

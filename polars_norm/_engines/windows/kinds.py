@@ -31,8 +31,8 @@ class Window:
                 f"`{method.name}` does not work in windows; use ZScore, MinMax or MaxAbs, "
                 "or Robust in `rolling`"
             )
-        if method._weights is not None:
-            raise ValueError("`weights` do not work in windows; leave them out")
+        if method._weights is not None or method._per != "column":
+            raise ValueError("`weights` and `per` do not work in windows; leave them out")
         options.whole("min_samples", self.min_samples, 1)
         options.flag("include_current", self.include_current)
 

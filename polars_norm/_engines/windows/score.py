@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_norm._engines import bridge
 from polars_norm._engines.blocks.groups import Groups, gather
-from polars_norm._engines.blocks.table import Block, block_of, map_blocks, to_columns
+from polars_norm._engines.blocks.table import Block, block_of, cut_up, map_blocks, to_columns
 from polars_norm._engines.blocks.threads import in_threads
 from polars_norm._engines.columns import (
     By,
@@ -61,7 +61,9 @@ def on_frame(
         results = _score(window, blocks, groups, [rows[name] for name in order], bool(stats))
         found = []
         for block, layers in zip(blocks, results, strict=True):
-            found += block.like(layers[0], [scaled[name] for name in block.names], gaps=True)
+            found += cut_up(
+                block.like(layers[0], gaps=True), [scaled[name] for name in block.names]
+            )
             for stat, x in zip(stats, layers[1:], strict=True):
                 found += to_columns(x, [name + stat for name in block.names])
         by_name = {column.name: column for column in found}
@@ -83,7 +85,7 @@ def on_expression(
     def compute(columns: list[pl.Series], groups: Groups) -> pl.Series:
         block = block_of(columns[0])
         y = _score(window, [block], groups, columns[1:], False)[0][0]
-        return block.like(y, ["y"], gaps=True)[0]
+        return block.like(y, gaps=True)
 
     inputs = [x, *(with_dtype(times, checked) for times in order_by)]
     return bridge.expression(inputs, compute, result_dtype(dtype))

@@ -1,0 +1,49 @@
+"""A fit in a few lines, as text and as HTML."""
+
+from __future__ import annotations
+
+from html import escape
+
+from polars_norm._parameters.model import Model, Step
+
+_MOST = 12
+
+
+def text(model: Model) -> str:
+    rows = _rows(model)
+    width = max((len(name) for name, _ in rows), default=0)
+    return "\n".join([_title(model), *(f"  {name:<{width}}  {steps}" for name, steps in rows)])
+
+
+def html(model: Model) -> str:
+    cell = '<td style="text-align: left"><code>{}</code></td>'
+    rows = ("".join(cell.format(escape(part)) for part in row) for row in _rows(model))
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f"<div><strong>{escape(_title(model))}</strong><table>{body}</table></div>"
+
+
+def _title(model: Model) -> str:
+    title = f"Fitted: {_count(len(model.columns), 'column')}"
+    if model.groups.width:
+        title += f" in {_count(model.groups.height, 'group')} by {', '.join(model.groups.columns)}"
+    return title
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def _rows(model: Model) -> list[tuple[str, str]]:
+    def describe(step: Step, row: int) -> str:
+        shown = [f for f in ("lambda", "center", "scale", "min", "max") if f in step.parameters]
+        if model.groups.width or not step.known[row].all() or not shown:
+            return repr(step.method)
+        numbers = ", ".join(f"{name} {step.parameters[name][row].item():.6g}" for name in shown)
+        return f"{step.method!r} [{numbers}]"
+
+    rows = [
+        (name, " → ".join(describe(model.steps[s], row) for s, row in model.cells[name]))
+        for name in model.columns[:_MOST]
+    ]
+    more = len(model.columns) - _MOST
+    return rows + [("…", f"and {more:,} more")] * (more > 0)

@@ -1,0 +1,207 @@
+"""List and Array columns, rows and pooled scales."""
+
+import io
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from methods import obeying
+from polars.testing import assert_frame_equal, assert_series_equal
+from scipy import stats
+from surfaces import call
+
+import polars_norm as pn
+
+RNG = np.random.default_rng(0)
+ERRORS = (ValueError, pl.exceptions.InvalidOperationError)
+POOLING = pytest.mark.parametrize("kind", [pn.ZScore, pn.MinMax, pn.MaxAbs, pn.Robust])
+
+
+def collect(frame):
+    return frame.lazy().collect()
+
+
+def table(width, rows=30):
+    """Return plain columns with gaps and a key. The fourth row stands for a null vector."""
+    x = RNG.gamma(2, size=(rows, width)) + 1
+    x[5, 0] = math.nan
+    plain = pl.DataFrame(x).with_columns(pl.nth(1).shift()).with_row_index()
+    plain = plain.select(pl.when(pl.col("index") != 3).then(pl.exclude("index")))
+    return plain.with_columns(g=pl.int_range(pl.len()) % 3)
+
+
+def packed(plain, container):
+    vector = pl.when(pl.int_range(pl.len()) != 3).then(pl.concat_arr(pl.exclude("g")))
+    return plain.select("g", v=vector if container == "Array" else vector.arr.to_list())
+
+
+@obeying()
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize(("container", "width"), [("Array", 3), ("List", 3), ("Array", 17)])
+def test_a_vector_is_a_set_of_columns(entry, by, container, width):
+    plain, method = table(width), entry.method
+    df, names = packed(plain, container), plain.columns[:-1]
+    reference = plain.norm.fit(method.on(names), by=by)
+    expected = packed(plain.norm.transform(reference), container)
+    params = df.norm.fit(method.on(["v"]), by=by)
+    fields = ["n", "missing", "center", "scale", "mean"]
+    assert_frame_equal(params[fields], reference[fields])
+    assert params.select("column", "element").row(1) == ("v", 1)
+    fitted, expr = (
+        pn.Fitted(pl.read_json(io.StringIO(params.write_json()))),
+        call(pl.col("v"), method),
+    )
+    results = [
+        *(fitted.transform(frame) for frame in (df, df.lazy())),
+        *(call(frame, method, columns=["v"], by=by) for frame in (df, df.lazy())),
+        df.norm.transform(df.lazy().norm.fit(method.on(["v"]), by=by)),
+        df.lazy().with_columns(expr.over(by) if by else expr),
+        pl.DataFrame(fitted.transform(df[:7].to_dicts()), expected.schema).vstack(expected[7:]),
+    ]
+    if not by:
+        results += [df.with_columns(call(df["v"], method)), df.with_columns(fitted.exprs())]
+    for result in results:
+        assert_frame_equal(collect(result), expected)
+    assert "python" not in fitted.transform(df.lazy()).explain()
+    back = packed(plain.norm.transform(reference).norm.inverse(reference), container)
+    for frame in (expected, expected.lazy()):
+        assert_frame_equal(collect(fitted.inverse(frame)), back)
+    report = df.lazy().norm.drift(params)
+    assert_frame_equal(report.drop("column", "element"), plain.norm.drift(reference).drop("column"))
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize("container", ["Array", "List"])
+def test_vectors_merge_beside_plain_columns(by, container):
+    df = packed(table(3), container).with_columns(x=RNG.random(30), w=RNG.integers(1, 4, 30))
+    methods = pn.MinMax("x"), pn.ZScore("v", weights="w")
+    parts = [df[a:b].norm.fit(*methods, by=by) for a, b in ((3, 4), (0, 3), (4, 9))]
+    assert_frame_equal(df[9:].norm.update(pn.merge(parts)), df.norm.fit(*methods, by=by))
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_images_are_scaled_per_channel(by, lazy):
+    pixels = RNG.integers(0, 256, (6, 4, 5, 3)).astype(np.uint8)
+    df = pl.DataFrame({"image": pixels, "g": [0, 0, 0, 1, 1, 1]})
+    parts = pixels.reshape(2 if by else 1, -1, 3)
+    frame = df.lazy() if lazy else df
+    params = frame.norm.fit(pn.ZScore("image"), by=by)
+    for result in (frame.norm.transform(params), frame.norm.zscore("image", by=by)):
+        assert result.collect_schema()["image"] == pl.Array(pl.Float64, (4, 5, 3))
+        expected = stats.zscore(parts, axis=1).reshape(pixels.shape)
+        np.testing.assert_allclose(collect(result)["image"].to_numpy(), expected)
+    assert frame.norm.drift(params)["rows"][0] == parts.shape[1]
+
+
+@POOLING
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("lengths", [[4, 4, 4], [3, 1, 0, 5]])
+def test_each_row_by_itself(kind, lazy, lengths):
+    rows = [[*RNG.integers(0, 99, n) + 18 * 10**17] for n in lengths] + [None]
+    df = pl.DataFrame({"v": pl.Series(rows, dtype=pl.List(pl.Int64))})
+    expected = [row and call(pl.Series(row), kind()).to_list() for row in rows]
+    expected = pl.Series("v", expected, pl.List(pl.Float64))
+    frame, method = df.lazy() if lazy else df, kind(per="row")
+    assert_series_equal(collect(call(frame, method, columns=["v"]))["v"], expected)
+    assert_series_equal(collect(frame.select(call(pl.col("v"), method)))["v"], expected)
+    assert_series_equal(call(df["v"], method), expected)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_rows_of_plain_columns_and_of_long_arrays(lazy):
+    x = RNG.normal(size=(3000, 200)).astype(np.float32)
+    df = pl.DataFrame({"v": x, "a": 1, "b": pl.Series([3] * 3000, dtype=pl.Float32), "c": None})
+    frame = df.cast({"c": pl.Int8}).lazy() if lazy else df.cast({"c": pl.Int8})
+    result = collect(frame.norm.zscore("v", "a", "b", "c", per="row"))
+    assert result.dtypes == [df["v"].dtype, pl.Float64, pl.Float32, pl.Float64]
+    assert result.row(0)[1:] == (-1, 1, None)
+    np.testing.assert_allclose(result["v"].to_numpy(), stats.zscore(x, axis=1), atol=1e-5)
+    np.testing.assert_allclose(
+        collect(frame.norm.zscore("v"))["v"].to_numpy(), stats.zscore(x), atol=1e-5
+    )
+
+
+@POOLING
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_one_scale_for_a_set(kind, by, lazy):
+    df = pl.DataFrame(
+        {
+            "g": [0, 0, 1, 1],
+            "a": [1, 5, 2, 9],
+            "b": [7.0, None, 3, 4],
+            "v": [[1, 2], [9], None, [4, 5, 7]],
+        }
+    )
+    long = call(df.unpivot(["a", "b"], index="g"), kind(), columns=["value"], by=by)["value"]
+    v = call(df.with_row_index().explode("v"), kind(), columns=["v"], by=by)
+    v = v.group_by("index", maintain_order=True).agg("v")["v"].to_list()
+    expected = df.with_columns(a=long[:4], b=long[4:], v=pl.Series([*v[:2], None, v[3]]))
+    frame, method = df.lazy() if lazy else df, kind("a", "b", "v", per="all")
+    params = frame.norm.fit(method, by=by)
+    for result in (
+        frame.norm.transform(params),
+        call(frame, method, columns=["a", "b", "v"], by=by),
+    ):
+        assert_frame_equal(collect(result), expected)
+    assert frame.norm.drift(params).select(pl.col("shift").abs().max(), pl.min("ratio")).row(
+        0
+    ) == pytest.approx((0, 1))
+
+
+def test_two_pooled_sets_stay_apart_in_an_update():
+    df = pl.DataFrame(RNG.normal([0, 5, 100, 200], size=(400, 4)), [*"abcd"])
+    methods = pn.ZScore("a", "b", per="all"), pn.ZScore("c", "d", per="all")
+    params = df[:200].norm.fit(*methods)
+    assert_frame_equal(df[200:].norm.update(params), df.norm.fit(*methods))
+    assert set(df[200:].norm.drift(params)["status"]) == {"ok"}
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_chains_and_fallbacks_on_vectors(lazy):
+    plain = table(3)
+    df, names = packed(plain, "List"), plain.columns[:-1]
+
+    def scaled(data, columns):
+        methods = pn.Log(columns), pn.MaxAbs(columns, per="all"), pn.ZScore(columns)
+        fine, coarse = data.filter(g=1).norm.fit(*methods, by="g"), data.norm.fit(*methods)
+        return collect((data.lazy() if lazy else data).norm.transform(fine, unseen=[coarse]))
+
+    assert_frame_equal(scaled(df, "v"), packed(scaled(plain, names), "List"))
+    frame = df.lazy() if lazy else df
+    expected = packed(plain.norm.fit_transform(pn.Log(names), pn.ZScore(names)), "List")
+    assert_frame_equal(collect(frame.norm.fit_transform(pn.Log("v"), pn.ZScore("v"))), expected)
+
+
+def test_arrays_and_records_of_embeddings():
+    x = RNG.normal(size=(20, 4)).astype(np.float32)
+    fitted = pn.Fitted(pl.DataFrame({"v": x}).norm.fit(pn.ZScore("v")))
+    assert fitted.columns == ["v[0]", "v[1]", "v[2]", "v[3]"]
+    np.testing.assert_allclose(fitted.transform(x), stats.zscore(x), atol=1e-5)
+    np.testing.assert_array_equal(fitted.transform({"v": x[0]})["v"], fitted.transform(x)[0])
+    assert fitted.transform({"v": None}) == {"v": None}
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_refusals(lazy):
+    df = pl.DataFrame({"id": [1, 2], "v": [[1, 2], [3]], "s": [["a"], ["b"]]})
+    frame, params = df.lazy() if lazy else df, df[:1].norm.fit(pn.ZScore("v"))
+    assert collect(frame.norm.zscore())["v"].equals(df["v"])
+    for act, words in [
+        (lambda: collect(frame.norm.zscore("v")), 'lengths 1 and 2.*per="row"'),
+        (lambda: frame.norm.fit(pn.ZScore("v")), "lengths 1 and 2"),
+        (lambda: collect(frame.norm.transform(params)), "fitted on length 2"),
+        (lambda: frame.norm.transform(params[1:]), "lacks some positions"),
+        (lambda: frame.norm.fit(pn.ZScore("v", per="row")), "nothing to fit"),
+        (lambda: frame.norm.zscore("v", per="row", by="id"), "leave out `by`"),
+        (lambda: collect(frame.select(pl.col("id").norm.zscore(per="all"))), "on the frame"),
+        (lambda: frame.norm.unit(), "name those to scale"),
+        (lambda: frame.norm.rolling(pn.ZScore(per="all"), 2), "`per`"),
+    ]:
+        with pytest.raises(ERRORS, match=words):
+            act()
+    with pytest.raises(TypeError, match=r"`s` is List\(String\)"):
+        frame.norm.zscore("s")
+    assert collect(frame.drop("id").norm.unit())["v"][1].to_list() == [1]
