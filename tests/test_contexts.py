@@ -146,6 +146,7 @@ def test_calls_nest_without_growing(name, by, engine):
         expected = expected.with_columns(step.over(by) if by else step)
         if name in SCALARS:
             break
+    nested = CALLS[name](nested * 1) if name == "ZScore()" else nested
     actual = df.lazy().with_columns(nested.over(by) if by else nested).collect(engine=engine)
     assert_frame_equal(actual, expected, abs_tol=1e-6)
 

@@ -34,12 +34,12 @@ DATA = pl.DataFrame(
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("by", [None, "date"])
 def test_against_statsmodels(on, weights, by):
-    data = DATA.with_row_index()
-    result = data.norm.residualize("a", "b", on=on, weights=weights, by=by, suffix="_r")
-    plan = data.lazy().norm.residualize("a", "b", on=on, weights=weights, by=by, suffix="_r")
+    data = DATA.with_columns(c=pl.col("a") ** 2)  # with groups, too few rows for matrix products
+    result = data.norm.residualize("a", "b", "c", on=on, weights=weights, by=by, suffix="_r")
+    plan = data.lazy().norm.residualize("a", "b", "c", on=on, weights=weights, by=by, suffix="_r")
     assert_frame_equal(plan.collect(), result)
     for part in result.partition_by(by) if by else [result]:
-        for name in "ab":
+        for name in "abc":
             table = part.drop_nulls(name).to_pandas()
             fit = smf.wls(
                 f"{name} ~ {' + '.join(['1', *on])}", table, weights=table["w"] if weights else 1.0

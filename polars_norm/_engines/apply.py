@@ -221,7 +221,12 @@ def on_long_frame(
 def on_block(
     links: Sequence[Link], block: Block, spread: Spread | None, inverse: bool
 ) -> pl.Series:
-    """Apply a chain to the columns of a block, a piece at a time."""
+    """Apply a chain to the columns of a block, and return the results laid out as they are."""
+    y = results(links, block, spread, inverse)
+    return block.like(y, any(link.known is not True for link in links))
+
+
+def results(links: Sequence[Link], block: Block, spread: Spread | None, inverse: bool) -> Array:
     values = block.values
     exact = is_wide(block.dtype) and somewhere(links[0].parameters.get("origin", 0.0) != 0)
     rest = block.rest if exact and not inverse else 0.0
@@ -235,12 +240,11 @@ def on_block(
     def work(rows: slice) -> None:
         y[:, rows] = piece(rows)
 
-    length = CHUNK // 2 // len(values) if block.layout == "F" else max(PIECE // len(values), 4096)
+    length = CHUNK // len(values) if block.layout == "F" else max(PIECE // len(values), 4096)
     pieces = slices(block.shape[1], length)
     if len(pieces) == 1:
         with np.errstate(all="ignore"):
-            y = piece(pieces[0])
-    else:
-        y = np.empty(block.shape, np.float32 if is_narrow(block.dtype) else float, block.layout)
-        in_threads(work, pieces, values.size)
-    return block.like(y, any(link.known is not True for link in links))
+            return piece(pieces[0])
+    y = np.empty(block.shape, np.float32 if is_narrow(block.dtype) else float, block.layout)
+    in_threads(work, pieces, values.size)
+    return y

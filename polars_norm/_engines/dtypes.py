@@ -88,15 +88,27 @@ def check_numeric(name: str, dtype: pl.DataType, vectors: bool = False) -> None:
 
 
 def with_dtype(x: pl.Expr, build: Build) -> pl.Expr:
-    """Call `build` for each column of `x` while the query is planned."""
+    """Call `build` for each column of `x` while the query is planned.
+
+    Polars takes cubic time to find the dtypes of nested calls, so calls in a row share the first.
+    """
+    x, earlier = getattr(x, "_norm_builds", (x, ()))
+    builds: tuple[Build, ...] = (*earlier, build)
+
+    def run(x: pl.Expr, dtype: pl.DataType, name: str) -> pl.Expr:
+        for step in builds:
+            x, dtype = step(x, dtype, name), result_dtype(dtype)
+        return x
 
     def named(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         if x.meta.root_names() and (name := _name(x)) is not None:
-            return build(x, dtype, name).alias(name)
+            return run(x, dtype, name).alias(name)
         leaf = _namesake(x)  # Polars cannot tell the name of a field or an element
-        return named_like(leaf, build(x, dtype, _name(leaf) or str(leaf)))
+        return named_like(leaf, run(x, dtype, _name(leaf) or str(leaf)))
 
-    return x.pipe_with_dtype(named)
+    y = x.pipe_with_dtype(named)
+    vars(y)["_norm_builds"] = x, builds
+    return y
 
 
 def named_like(x: pl.Expr, y: pl.Expr) -> pl.Expr:

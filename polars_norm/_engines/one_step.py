@@ -33,7 +33,9 @@ from polars_norm._methods.statistics import Statistics
 from polars_norm._methods.summaries import Summary
 
 
-def transform(frame: Frame, method: Method, chosen: Schema, keys: list[str], suffix: str) -> Frame:
+def transform(
+    frame: Frame, schema: Schema, method: Method, chosen: Schema, keys: list[str], suffix: str
+) -> Frame:
     outputs = {name: name + suffix for name in chosen}
 
     def compute(rows: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
@@ -42,11 +44,11 @@ def transform(frame: Frame, method: Method, chosen: Schema, keys: list[str], suf
     if isinstance(frame, pl.DataFrame):
         return with_series(frame, _transformed(frame, chosen, keys, method, outputs))
     if is_native(method) and len(chosen) <= WIDE:
-        return plan.transform(frame, chosen, keys, method, suffix)
+        return plan.transform(frame, schema, chosen, keys, method, suffix)
     return bridge.with_columns(
         frame,
         list(chosen),
-        keys + weight_names(method._weights, schema_of(frame)),
+        keys + weight_names(method._weights, schema),
         lambda names: {outputs[name]: result_dtype(chosen[name]) for name in names},
         compute,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
 import polars as pl
 
 from polars_norm._engines import apply
@@ -13,7 +14,7 @@ from polars_norm._engines.blocks.table import Block, block_of, cut_up, stacked
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.blocks.vectors import Vectors
 from polars_norm._engines.columns import frame_of
-from polars_norm._engines.dtypes import is_vector, result_dtype
+from polars_norm._engines.dtypes import is_narrow, is_vector, result_dtype
 from polars_norm._methods import Method
 
 
@@ -34,18 +35,19 @@ def transform(frame: pl.DataFrame, outputs: Mapping[str, str], method: Method) -
 
 
 def _scaled(vectors: Vectors, method: Method) -> pl.Series:
-    def scale(block: Block, groups: Groups) -> pl.Series:
-        link = apply.link_of(method, block.names, measure(block, groups, method), block.dtype)
-        return apply.on_block([link], block, groups.spread, False)
-
     flat, sizes = vectors.flat, vectors.sizes[vectors.sizes > 0]
-    if not sizes.size or sizes.min() < sizes.max():
-        return in_threads(lambda groups: scale(block_of(flat), groups), [Groups(sizes)], 0)[0]
-    size = int(sizes[0])
+    y = np.empty((1, flat.len()), np.float32 if is_narrow(flat.dtype) else float)
+    size = int(sizes[0]) if sizes.size and sizes.min() == sizes.max() else 0
 
-    def work(rows: slice) -> pl.Series:  # a block with a row for each vector
-        count = rows.stop - rows.start
-        part = flat.slice(rows.start * size, count * size)
-        return scale(Block([vectors.name] * count, range(count), part), Groups.of([], size))
+    def work(places: slice) -> None:
+        """Vectors of one size are the rows of a block, and others the groups of one column."""
+        part = flat[places]
+        count = part.len() // size if size else 1
+        block = Block([vectors.name] * count, range(count), part)
+        groups = Groups.of([], size) if size else Groups(sizes)
+        link = apply.link_of(method, block.names, measure(block, groups, method), block.dtype)
+        y[0, places] = apply.results([link], block, groups.spread, False).ravel()
 
-    return pl.concat(in_threads(work, slices(sizes.size, 2 * CHUNK // size), flat.len()))
+    length = max(2 * CHUNK // size, 1) * size if size else flat.len()
+    in_threads(work, slices(flat.len(), length), flat.len())
+    return block_of(flat).like(y)

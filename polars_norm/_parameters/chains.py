@@ -47,7 +47,7 @@ def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
     schema = schema_of(frame)
     keys, _, ((_, chosen),) = resolve(schema, [method], by)
     output_names(chosen, suffix, schema)
-    return _step(frame, method, chosen, keys, suffix)
+    return _step(frame, schema, method, chosen, keys, suffix)
 
 
 def fit_transform(frame: Frame, methods: Sequence[Method], by: By, suffix: str) -> Frame:
@@ -59,18 +59,22 @@ def fit_transform(frame: Frame, methods: Sequence[Method], by: By, suffix: str) 
     data = frame.with_columns(in_float64(col(n), t).alias(n + suffix) for n, t in picked.items())
     for method, chosen in choices:
         now = schema_of(data)
-        data = _step(data, method, {name + suffix: now[name + suffix] for name in chosen}, keys, "")
+        data = _step(
+            data, now, method, {name + suffix: now[name + suffix] for name in chosen}, keys, ""
+        )
     dtypes = zip(outputs, map(result_dtype, picked.values()), strict=True)
     return data.cast({cs.by_name(name): dtype for name, dtype in dtypes})
 
 
-def _step(frame: Frame, method: Method, chosen: Schema, by: list[str], suffix: str) -> Frame:
+def _step(
+    frame: Frame, schema: Schema, method: Method, chosen: Schema, by: list[str], suffix: str
+) -> Frame:
     names = list(chosen)
     if isinstance(method, Fixed):
         model = Model(NO_KEYS, names, [Step.fixed(method, 0, names, 1)])
         return apply(frame, model, Task(names, names, [name + suffix for name in names]), Policy())
     if method._per == "column" and not any(map(is_vector, chosen.values())):
-        return one_step.transform(frame, method, chosen, by, suffix)
+        return one_step.transform(frame, schema, method, chosen, by, suffix)
     if method._per == "row" and by:
         raise ValueError(
             '`per="row"` scales each row by itself, so it has no groups; leave out `by`'
@@ -82,7 +86,7 @@ def _step(frame: Frame, method: Method, chosen: Schema, by: list[str], suffix: s
     if isinstance(frame, pl.DataFrame):
         return with_series(frame, compute(frame))
     dtypes = {name + suffix: result_dtype(dtype) for name, dtype in chosen.items()}
-    shared = names + by + weight_names(method._weights, schema_of(frame))
+    shared = names + by + weight_names(method._weights, schema)
     return bridge.with_columns(
         frame, names[:1], shared, lambda _: dtypes, compute, method._per == "row"
     )

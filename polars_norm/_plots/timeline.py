@@ -39,8 +39,8 @@ def chart(report: pl.DataFrame, title: str) -> alt.TopLevelMixin:
         axis = batches.to_list() if i == lines.height - 1 else None
         panels = (_panel(points, field, batches.len(), axis, title, i == 0) for field in _FIGURES)
         heading = alt.Title(style.line(label), anchor="start", fontSize=12, limit=600)
-        rows.append(alt.hconcat(*panels, spacing=20, title=heading))
-    return style.finish(alt.vconcat(*rows, spacing=8), ". ".join(notes))
+        rows.append(alt.hconcat(*panels, spacing=60, bounds="flush", title=heading))
+    return style.finish(alt.vconcat(*rows, spacing=22), ". ".join(notes))
 
 
 def _panel(

@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from polars_norm._engines import bridge
-from polars_norm._engines.blocks.groups import Groups, Piece
+from polars_norm._engines.blocks.groups import Groups, Piece, gather
 from polars_norm._engines.blocks.measure import weights_of
-from polars_norm._engines.blocks.table import block_of
-from polars_norm._engines.blocks.threads import CHUNK, in_threads
+from polars_norm._engines.blocks.table import Block, block_of
+from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.columns import (
     By,
     Frame,
@@ -35,6 +35,8 @@ from polars_norm._methods.base import Selection, flatten
 from polars_norm._regression.design import precision
 
 _EFFECTS = (pl.String, pl.Categorical, pl.Enum, pl.Boolean)
+_LARGE = 200
+"""From this many rows in a group on, a product of matrices for each group is quicker."""
 _MOST_CELLS = 2**29
 """The values, in one group, that the columns for further fixed effects may have."""
 
@@ -82,52 +84,62 @@ class _Model:
         effects = [frame[name] for name in on if not frame[name].dtype.is_numeric()]
         effects.sort(key=lambda effect: -effect.alias("x").n_unique())
         groups = Groups.of([frame[name] for name in by], frame.height)
-        self.group, self.cell, self.order = groups.numbers, groups.numbers, groups.order
+        self.order = groups.order
+        self.group = self.cell = Groups(groups.sizes).numbers
         if effects:
-            self.cell = Groups.of([pl.Series(groups.numbers), effects[0]], frame.height).numbers
-            self.order = np.argsort(groups.numbers * frame.height + self.cell, kind="stable")
-        self.levels = [Groups.of([effect], frame.height).numbers for effect in effects[1:]]
-        self.weights = weights_of(frame, weights)
+            cells = Groups.of([pl.Series(groups.numbers), effects[0]], frame.height).numbers
+            self.order = np.argsort(groups.numbers * frame.height + cells, kind="stable")
+            self.cell = cells[self.order]
+        self.levels = [self._arranged(Groups.of([e], frame.height).numbers) for e in effects[1:]]
+        given = weights_of(frame, weights)
+        self.weights = None if given is None else self._arranged(given)
         numbers = [block_of(frame[name]) for name in on if frame[name].dtype.is_numeric()]
-        self.predictors = [block.exact() for block in numbers]
-        self.precisions = [
-            precision(b.dtype, x.anchor[0]) for b, x in zip(numbers, self.predictors, strict=True)
-        ]
-        self.complete = np.ones(frame.height, bool)
-        for x in self.predictors:
-            self.complete &= np.isfinite(x.anchor[0])
+        self.predictors, usable = self._read(numbers)
+        self.precisions = [precision(block.dtype, block.exact().anchor[0]) for block in numbers]
+        self.complete = np.all([np.ones(frame.height, bool), *usable], axis=0)
+
+    def _arranged(self, x: Array) -> Array:
+        return x if self.order is None else gather(x, self.order)
+
+    def _read(self, blocks: list[Block]) -> tuple[list[Exact[Array]], list[Array]]:
+        size = len(blocks) * self.group.size
+        values = in_threads(lambda block: cut(block.exact(), self._arranged), blocks, size)
+        return values, in_threads(lambda x: np.isfinite(x.anchor[0]), values, size)
 
     def residuals(self, columns: list[pl.Series]) -> list[pl.Series]:
         blocks = list(map(block_of, columns))
-        values, alike = [block.exact() for block in blocks], dict[bytes, list[int]]()
-        usable = [np.isfinite(x.anchor[0]) for x in values]
+        (values, usable), alike = self._read(blocks), dict[bytes, list[int]]()
         for i, mask in enumerate(usable):  # columns with the same gaps share a factorization
             alike.setdefault(np.packbits(mask).tobytes(), []).append(i)
-        results = np.empty((len(columns), self.complete.size))
+        # An arranged copy is ours to overwrite, which spares fresh memory.
+        results = [x.anchor[0].copy() if self.order is None else x.anchor[0] for x in values]
         for same in alike.values():
             mask = usable[same[0]] & self.complete
-            rows = np.arange(mask.size) if self.order is None else self.order
-            if not mask.all():
-                rows = rows[mask[rows]]
-                for i in same:  # infinities stay, and the rest is null
-                    results[i] = np.where(usable[i], np.nan, values[i].anchor[0])
-            self._solve(rows, [values[i] for i in same], [results[i] for i in same])
+            self._solve(np.flatnonzero(mask), [values[i] for i in same], [results[i] for i in same])
+            for i in same if not mask.all() else ():  # infinities stay, and the rest is null
+                results[i][usable[i] & ~mask] = np.nan
+        if self.order is not None:
+            back = np.empty_like(self.order)
+            back[self.order] = np.arange(back.size)
+            results = in_threads(lambda y: gather(y, back), results, len(results) * back.size)
         return [block.like(y[None], gaps=True) for block, y in zip(blocks, results, strict=True)]
 
     def _solve(self, rows: Array, responses: list[Exact[Array]], results: list[Array]) -> None:
         """Work through whole groups, about as many at a time as fit the cache."""
         starts = _starts(self.group[rows])
-        edges = np.unique(
-            starts[starts.searchsorted(np.arange(0, rows.size, CHUNK // 4), "right") - 1]
-        )
+        edges = starts[starts.searchsorted(np.arange(0, rows.size, CHUNK // 2), "right") - 1]
 
         def work(own: Array) -> None:
             space = _Space(self, own)
-            for x, result in zip(responses, results, strict=True):
-                y, unit = space.centred(cut(x, space.take))
-                result[space.rows] = (space.remainder(y) * space.groups.spread(unit))[0]
+            for part in slices(len(responses), 8 * CHUNK // own.size):
+                y = np.empty((part.stop - part.start, own.size))
+                for row, x in zip(y, responses[part], strict=True):
+                    space.centre(cut(x, space.take), row[None])
+                for result, row in zip(results[part], space.remainder(y), strict=True):
+                    result[space.rows] = row
 
-        in_threads(work, np.split(rows, edges[1:]) if rows.size else [], rows.size * len(responses))
+        pieces = np.split(rows, np.unique(edges)[1:]) if rows.size else []
+        in_threads(work, pieces, rows.size * len(responses))
 
 
 def _starts(numbers: Array) -> Array:
@@ -138,7 +150,7 @@ class _Space:
     """An orthonormal basis of the centred predictors, in each of some groups, by Gram-Schmidt."""
 
     def __init__(self, model: _Model, rows: Array) -> None:
-        in_turn = model.order is None and rows[-1] - rows[0] == rows.size - 1
+        in_turn = rows[-1] - rows[0] == rows.size - 1
         self.rows = slice(rows[0], rows[-1] + 1) if in_turn else rows
         self.groups, self.cells = (
             _runs(numbers[self.rows]) for numbers in (model.group, model.cell)
@@ -165,33 +177,38 @@ class _Space:
     def take(self, x: Array) -> Array:
         return x[:, self.rows] if isinstance(self.rows, slice) else x.take(self.rows, axis=1)
 
-    def centred(self, x: Exact[Array]) -> tuple[Array, Array]:
-        """Return values less their cell's mean, and the unit that each group's are in."""
-        cells, groups = self.cells, self.groups
-        first = cells.starts
+    def centre(self, x: Exact[Array], into: Array) -> Array:
+        """Write the values less their cell's mean."""
+        cells, first = self.cells, self.cells.starts
         if self.weights is not None:  # a row that does not count may lie anywhere
             places = np.where(self.weights > 0, np.arange(self.weights.size), self.weights.size - 1)
             first = cells.reduce(np.minimum, places)[0]
         # One of the values comes off exactly, and then the mean is small.
-        d = x.anchor - cells.spread(x.anchor[:, first])
+        np.subtract(x.anchor, cells.spread(x.anchor[:, first]), out=into)
         if not is_zero(x.distance):
-            d += x.distance - cells.spread(x.distance[:, first])
-        size = np.maximum(groups.reduce(np.maximum, d), -groups.reduce(np.minimum, d))
-        unit = np.where((size > 1e100) | (size < 1e-100), zero_to_one(size), 1.0)
-        d = d if (unit == 1).all() else d / groups.spread(unit)
-        d -= cells.spread(cells.reduce(np.add, self._weighted(d)) / self.totals)
-        return d, unit
+            into += x.distance - cells.spread(x.distance[:, first])
+        into -= cells.spread(cells.reduce(np.add, self._weighted(into)) / self.totals)
+        return into
 
     def remainder(self, y: Array) -> Array:
         """Take away, in place, what the basis explains."""
+        groups = self.groups
+        if self.basis and len(y) > 1 and y.shape[1] > _LARGE * groups.starts.size:
+            basis, weighted = np.vstack(self.basis), self._weighted(y)
+            for start, stop in zip(groups.starts, groups.starts + groups.sizes, strict=True):
+                q = basis[:, start:stop]
+                y[:, start:stop] -= (weighted[:, start:stop] @ q.T) @ q
+            return y
         for q in self.basis:
-            y -= q * self.groups.spread(self._dot(q, y))
+            y -= q * groups.spread(self._dot(y, np.broadcast_to(q, y.shape)))
         return y
 
     def _add(self, x: Exact[Array], rounding: float) -> None:
         """Extend the basis, except in groups where only rounding error is left of the predictor."""
-        d, unit = self.centred(x)
+        d = self.centre(x, np.empty(x.anchor.shape))
         d = d if self.weights is None else np.nan_to_num(d)  # where a cell has no weight
+        unit = zero_to_one(self.groups.reduce(np.maximum, abs(d)))
+        d /= self.groups.spread(unit)
         raw = x.anchor / self.groups.spread(unit)
         noise = 2.0**-47 * np.sqrt(self._dot(d, d)) + 2 * rounding * np.sqrt(self._dot(raw, raw))
         for q, inherited in zip(self.basis, self.noises, strict=True):
@@ -206,7 +223,7 @@ class _Space:
         return x if self.weights is None else np.where(self.weights > 0, x * self.weights, 0.0)
 
     def _dot(self, x: Array, y: Array) -> Array:
-        return self.groups.dot(x, self._weighted(y))
+        return self.groups.dot(self._weighted(x), y)
 
 
 def _runs(numbers: Array) -> Piece:

@@ -175,7 +175,7 @@ def main(seed, match, count):
     print(table(header, [summary(*pair) for pair in parts.items() if pair[1]]), end="\n\n")
     losses = [
         [f"{ratio:.2f}×", f"`{cell.method}`", cell.surface, cell, pretty(ours), peer]
-        for ratio, cell, ours, peer in sorted(results)
+        for ratio, cell, ours, peer in sorted(results)[:10]
         if ratio < 1
     ]
     print(table(["Speed", "Method", "Surface", "Data", "Time", "Against"], losses))

@@ -4,11 +4,15 @@ import argparse
 
 import false_alarms
 import grid
+import plans
 import scaling
 import targets
+import windows
 
 SUITES = {
     "targets": lambda args: targets.main(args.seed, args.match),
+    "plans": lambda args: plans.main(args.seed),
+    "windows": lambda args: windows.main(args.seed),
     "grid": lambda args: grid.main(args.seed, args.match, args.cells),
     "scaling": lambda args: scaling.main(args.seed),
     "drift": lambda args: false_alarms.main(args.seed),

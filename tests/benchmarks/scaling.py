@@ -1,5 +1,6 @@
 """How time and peak memory grow with the data. Each run has a process of its own."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ X = pl.exclude("g")
 STREAMED = {
     "fit + transform": lambda lf: lf.norm.transform(lf.norm.fit(pn.ZScore(X))),
     "fit + transform, 100 groups": lambda lf: lf.norm.transform(lf.norm.fit(pn.ZScore(), by="g")),
+    "one step, no budget": lambda lf: lf.norm.zscore(X),
     "one step": lambda lf: lf.norm.zscore(X),
     "one step, 100 groups": lambda lf: lf.norm.zscore(by="g"),
     "the bare formula": lambda lf: lf.with_columns((X - X.mean()) / X.std()),
@@ -53,7 +55,9 @@ def grow(lazy, rows, columns, groups):
 
 def compare(label, *runs):
     command = [sys.executable, __file__]
-    outputs = (subprocess.check_output([*command, *map(str, run)]).split() for run in runs)
+    budget = label.startswith(("one step", "the bare")) and "no budget" not in label
+    env = os.environ | ({"POLARS_OOC_MEMORY_BUDGET_MB": "300"} if budget else {})
+    outputs = (subprocess.check_output([*command, *map(str, run)], env=env).split() for run in runs)
     (t1, m1), (t2, m2) = (map(float, output) for output in outputs)
     return [label, f"{pretty(t1)} → {pretty(t2)}", f"{m1:.0f} → {m2:.0f} MB", f"{m2 / m1:.2f}×"]
 
@@ -63,10 +67,8 @@ def main(seed):
         # One column has NaN, so that the careful passes run too.
         data = make(5_000_000, 3, groups=100, state="NaN", seed=seed)
         data.write_parquet(f"{folder}/in.parquet", compression="uncompressed")
-        rows = [compare(name, *(("stream", name, folder, n) for n in (2, 20))) for name in STREAMED]
-    print(
-        table(["Scan to sink, 10M → 100M rows", "Time", "Peak memory", "Growth"], rows), end="\n\n"
-    )
+        rows = [compare(name, *(("stream", name, folder, n) for n in (2, 13))) for name in STREAMED]
+    print(table(["Scan to sink, 0.3 → 2 GB", "Time", "Peak memory", "Growth"], rows), end="\n\n")
     rows = [
         compare(f"{what}, {kind}", *(("grow", kind, *size) for size in sizes))
         for what, sizes in GROWN.items()

@@ -7,8 +7,11 @@ import sys
 import numpy as np
 import peers
 import polars as pl
+import polars_ds as pds
+import river.preprocessing
 import statsmodels.api as sm
 from data import make
+from scipy import stats
 from sklearn.preprocessing import StandardScaler
 from timing import US, number, pretty, race, table
 
@@ -37,15 +40,6 @@ def scalers(seed):
             lambda m=method: df.norm.transform(df.norm.fit(m)),
             rivals,
         )
-    bare, lf = peers.FORMULAS["zscore"](X), df.lazy()
-    lazy_formula = {FORMULA: lambda: lf.select(bare).collect()}
-    yield "Lazy `zscore`, 2M × 20", lambda: lf.norm.zscore().collect(), lazy_formula
-    yield (
-        "Expr `zscore`, 2M × 20",
-        lambda: df.select(X.norm.zscore()),
-        {FORMULA: lambda: df.select(bare)},
-    )
-    yield "The same, streaming", lambda: lf.select(X.norm.zscore()).collect(), lazy_formula
     yield "`moment`, 2M × 20", lambda: df.norm.moment(order=4), peers.libraries("moment", df)
     yield "`tstat`, 2M × 20", df.norm.tstat, peers.libraries("tstat", df)
 
@@ -68,21 +62,30 @@ def small(seed):
         df = make(1000, columns, seed=seed)
         rivals = peers.libraries("zscore", df) | {FORMULA: lambda df=df: df.select(bare)}
         yield f"Eager `zscore`, 1,000 × {columns:,}", df.norm.zscore, rivals
-    lf = df.lazy()
-    yield (
-        "Lazy `zscore`, 1,000 × 5,000",
-        lambda: lf.norm.zscore().collect(),
-        {FORMULA: lf.select(bare).collect},
-    )
 
 
 def serving(seed):
     df = make(1000, 20, seed=seed)
     fitted, scaler = pn.Fitted(df.norm.fit(pn.ZScore())), StandardScaler().fit(df.to_numpy())
     row, record = df[:1].to_numpy(), df.row(0, named=True)
+    online = river.preprocessing.StandardScaler()
+    for seen in df.iter_rows(named=True):
+        online.learn_one(seen)
     rivals = {"scikit-learn": lambda: scaler.transform(row)}
     yield "One row of 20, as an array", lambda: fitted.transform(row), rivals
-    yield "One row of 20, as a dict", lambda: fitted.transform(record), rivals
+    yield (
+        "One row of 20, as a dict",
+        lambda: fitted.transform(record),
+        rivals | {"river": lambda: online.transform_one(record)},
+    )
+    df = make(1000, 20, groups=10, seed=seed)
+    grouped, known = pn.Fitted(df.norm.fit(pn.ZScore(), by="g")), df.row(0, named=True)
+    for kind, own in (("known", known), ("new", known | {"g": -1})):
+        yield (
+            f"One record with a fallback, {kind} key",
+            lambda own=own: grouped.transform(own, unseen=fitted),
+            {"no fallback": lambda: grouped.transform(known)},
+        )
 
 
 def skewed(seed):
@@ -94,12 +97,34 @@ def skewed(seed):
             lambda m=method: df.norm.transform(df.norm.fit(m)),
             peers.libraries(method.name, df),
         )
-    rolling = peers.libraries("rolling", df)
+
+
+def vectors(seed):
+    array = np.random.default_rng(seed).normal(size=(200_000, 384)).astype(np.float32)
+    df = pl.DataFrame({"v": array})
     yield (
-        "`rolling` z-score, 1M × 8",
-        lambda: df.norm.rolling(pn.ZScore(), 20, min_samples=2),
-        rolling,
+        "Float32 Array, 200,000 × 384, fit + transform",
+        lambda: df.norm.transform(df.norm.fit(pn.ZScore("v")))["v"].to_numpy(),
+        {"scikit-learn": lambda: StandardScaler().fit_transform(array)},
     )
+    yield (
+        'The same, `per="row"`',
+        lambda: df.norm.zscore("v", per="row")["v"].to_numpy(),
+        {"SciPy": lambda: stats.zscore(array, axis=1)},
+    )
+
+
+def residuals(seed):
+    scattered = make(1_000_000, 14, groups=1000, seed=seed)
+    on, columns = scattered.columns[:4], scattered.columns[4:14]
+    fits = [pds.lin_reg(*on, target=y, add_bias=True, return_pred=True).over("g") for y in columns]
+    theirs = [fit.struct.field("resid").alias(y) for fit, y in zip(fits, columns, strict=True)]
+    for layout, df in (("interleaved groups", scattered), ("groups in runs", scattered.sort("g"))):
+        yield (
+            f"`residualize`, 1M × 10 on 4, 1,000 {layout}",
+            lambda df=df: df.norm.residualize(columns, on=on, by="g"),
+            {"polars-ds": lambda df=df: df.with_columns(theirs)},
+        )
 
 
 def regression(seed):
@@ -125,7 +150,7 @@ def regression(seed):
 
 def import_time():
     """With the bytecode compiled, as it is after an install."""
-    code = "import polars, time; t = time.time(); import polars_norm; print(time.time() - t)"
+    code = "import numpy, polars, time; t = time.time(); import polars_norm; print(time.time() - t)"
     compileall.compile_dir(pn.__path__[0], quiet=1)
     runs = (subprocess.check_output([sys.executable, "-c", code]) for _ in range(7))
     return np.median([float(run) for run in runs])
@@ -133,15 +158,15 @@ def import_time():
 
 def main(seed, match):
     rows = []
-    for family in (scalers, groups, small, serving, skewed, regression):
+    for family in (scalers, groups, small, serving, skewed, vectors, residuals, regression):
         for label, ours, rivals in family(seed):
             if match and match not in f"{family.__name__} {label}":
                 continue
-            seconds, wrong = race({US: ours} | rivals, budget=1.5)
+            seconds, wrong = race({US: ours} | rivals, budget=1.0, check="fallback" not in label)
             assert not wrong, f"{label}: the results of {wrong} differ from ours"
             mine, least = seconds.pop(US), seconds.pop("floor", None)
             speedups = ", ".join(f"{number(t / mine)}× {name}" for name, t in seconds.items())
             rows.append([label, pretty(mine), speedups, f"{mine / least:.2f}×" if least else ""])
             print(*rows[-1], file=sys.stderr)
-    rows.append(["`import polars_norm`, after Polars", pretty(import_time()), "", ""])
+    rows.append(["`import polars_norm`, after Polars and NumPy", pretty(import_time()), "", ""])
     print(table(["Workload", "Time", "Speed against", "Time over the memory floor"], rows))

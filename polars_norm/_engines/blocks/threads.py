@@ -26,6 +26,9 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], values: int) -> list[
 
     if len(items) < 2 or values < 4 * CHUNK or threading.current_thread().name.startswith(__name__):
         return list(map(quiet, items))
+    # Once it has freed a block this large, glibc stops returning each piece's intermediates to
+    # the system, from which they would come back as page faults. The block is never touched.
+    np.empty(24 * CHUNK)
     with ThreadPoolExecutor(pl.thread_pool_size(), __name__) as pool:
         return list(pool.map(quiet, items))
 

@@ -57,6 +57,8 @@ def _fits_in_list(x: pl.Expr) -> bool:
 
 
 def is_scalar(x: pl.Expr) -> bool:
+    if any(part.explode(empty_as_null=False).meta.eq(x) for part in x.meta.pop()):
+        return False  # as for our own results, on which Polars would take long
     try:
         return x.meta.is_scalar()
     except pl.exceptions.PolarsError:  # it cannot tell for nested data, such as our own lists

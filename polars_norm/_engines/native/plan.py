@@ -13,11 +13,16 @@ from polars_norm._methods import Estimator
 
 
 def transform(
-    data: pl.LazyFrame, chosen: Schema, by: list[str], method: Estimator, suffix: str
+    data: pl.LazyFrame,
+    schema: Schema,
+    chosen: Schema,
+    by: list[str],
+    method: Estimator,
+    suffix: str,
 ) -> pl.LazyFrame:
     if by:
         return data.with_columns(y.over([*map(col, by)]) for y in _each(chosen, method, suffix))
-    names = [*schema_of(data), *(name + suffix for name in chosen if suffix)]
+    names = [*schema, *(name + suffix for name in chosen if suffix)]
     data, results = _staged(data, chosen, method, suffix, unused_prefix(names))
     return data.with_columns(results).select(cs.by_name(names))
 
