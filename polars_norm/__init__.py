@@ -22,7 +22,7 @@ from polars_norm._methods import (
     YeoJohnson,
     ZScore,
 )
-from polars_norm._namespaces.column import ExprNorm, SeriesNorm
+from polars_norm._namespaces.column_kinds import ExprNorm, SeriesNorm
 from polars_norm._namespaces.frame import FrameNorm
 from polars_norm._namespaces.functions import merge, norm, unscale_coefficients
 from polars_norm._parameters.fitted import Fitted

@@ -122,3 +122,10 @@ def test_normal_ranks_are_bloms_scores(lazy):
     y = (df.lazy() if lazy else df).norm.rank(output_distribution="normal").lazy().collect()["x"]
     expected = stats.norm.ppf((stats.rankdata(x) - 3 / 8) / (1000 + 1 / 4))
     assert_close(y, [*expected, INF, -INF, NAN, None], 1e-13)
+
+
+@pytest.mark.parametrize("output", ["uniform", "normal"])
+@given(df=frames())
+def test_both_engines_rank_alike(output, df):
+    eager = df.norm.rank("x", output_distribution=output)
+    assert_frame_equal(df.lazy().norm.rank("x", output_distribution=output).collect(), eager)

@@ -158,3 +158,19 @@ def test_fractional_weights_need_a_total_that_ddof_can_come_off(surface):
 def test_quantiles_at_the_extremes_of_their_options(surface):
     assert_close(run(surface, pn.Quantile(), [NAN]), [NAN])
     assert_close(run(surface, pn.Quantile(n_quantiles=10**30), [1, 5, 2]), [0, 1, 0.5])
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_long_constant_column_keeps_its_count(lazy):
+    df = pl.DataFrame({"x": S([0.1] * 300_000).scatter([7], None)})
+    params = (df.lazy() if lazy else df).norm.fit(Z)
+    assert params.select("n", "missing", "mean", "std").row(0) == (299_999, 1, 0.1, 0)
+
+
+@pytest.mark.parametrize("method", [Z, MM], ids=repr)
+@pytest.mark.parametrize("offset", [0, 3.3, 50.3, 1000.3])
+def test_float32_arithmetic_is_used_only_where_it_is_exact_enough(method, offset):
+    x = S("x", [offset + k / 7 for k in range(9)])
+    new, fitted = x.cast(pl.Float32).to_frame(), pn.Fitted(x.to_frame().norm.fit(method))
+    expected = fitted.transform(new.cast(pl.Float64))["x"]
+    assert_close(fitted.transform(new.lazy()).collect()["x"], expected, 1e-6)

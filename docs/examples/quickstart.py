@@ -1,4 +1,4 @@
-"""Fit per group on a training set, save and reload the fit, apply it lazily, and invert it.
+"""Fit per group on a Parquet scan, save and reload the fit, apply it lazily, and invert it.
 
 With no argument this uses the Palmer penguins (Horst, Hill and Gorman, 2020; CC0), from the
 `examples` extra.
@@ -34,28 +34,34 @@ def show(title, frame):
     print(f"\n{title}\n{frame}")
 
 
-def main(path, by):
+def main(path, by, folder):
     df = load(path)
     by = by or likely_key(df)
     show("1. The data", df.head(4))
 
     df = df.sample(fraction=1, shuffle=True, seed=0)
-    train, test = df[df.height // 4 :], df[: df.height // 4]
-    print(f"\n2. Split: {train.height} rows to train on, {test.height} to test")
+    held_out = df.height // 4
+    df[held_out:].write_parquet(folder / "train.parquet")
+    df[:held_out].write_parquet(folder / "test.parquet")
+    train, test = (pl.scan_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
+    print(
+        f"\n2. Saved as Parquet: {df.height - held_out} rows to train on, {held_out} to test"
+    )
 
     params = train.norm.fit(pn.ZScore(), by=by)
     show(f"3. The fit{f', by {by}' if by else ''}", params[:, : params.columns.index("offset")])
 
-    with tempfile.TemporaryDirectory() as folder:
-        params.write_parquet(Path(folder, "params.parquet"))
-        fitted = pn.Fitted(pl.read_parquet(Path(folder, "params.parquet")))
+    params.write_parquet(folder / "params.parquet")
+    fitted = pn.Fitted(pl.read_parquet(folder / "params.parquet"))
     show("4. Saved and loaded again", fitted)
 
     # A group that the training rows lack falls back on a fit of all the training rows.
     overall = train.norm.fit(pn.ZScore(fitted.columns))
-    scaled = test.lazy().norm.transform(fitted, unseen=overall).collect()
-    show("5. The test rows, transformed lazily", scaled.head(4))
-    show("6. Back in their own units", scaled.norm.inverse(fitted, unseen=overall).head(4))
+    scaled = test.norm.transform(fitted, unseen=overall)
+    show("5. The test rows, transformed lazily", scaled.head(4).collect())
+    show(
+        "6. Back in their own units", scaled.norm.inverse(fitted, unseen=overall).head(4).collect()
+    )
 
 
 if __name__ == "__main__":
@@ -64,6 +70,7 @@ if __name__ == "__main__":
     parser.add_argument("--by", help="the column to group by; by default a text column that suits")
     arguments = parser.parse_args()
     try:
-        main(arguments.path, arguments.by)
+        with tempfile.TemporaryDirectory() as scratch:
+            main(arguments.path, arguments.by, Path(scratch))
     except (OSError, ValueError, TypeError, pl.exceptions.PolarsError) as error:
         parser.exit(1, f"error: {error}\n")

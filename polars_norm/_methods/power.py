@@ -116,7 +116,9 @@ class Power(Method):
         powers = np.where(sides < 0, 2 - fit["lambda"], fit["lambda"])
         logs = self._log(abs(ends)) - self._log(np.abs(origin))
         size = abs(box_cox(logs, powers)) + abs(fit["center"])
-        narrowness = np.maximum((self._shift + abs(ends)) / max(most - least, np.spacing(most)), 1)
+        narrowness = np.maximum(
+            (self._shift + abs(ends)) / max(most - least, np.spacing(abs(most))), 1
+        )
         share = 2.0**-23 / 1e-3 if float32 else 2.0**-50 / 1e-6
         worst = np.max(np.log(size * narrowness * share) - powers * logs)
         return float(np.nan_to_num(worst, nan=LARGEST_LOG).clip(-LARGEST_LOG, LARGEST_LOG))

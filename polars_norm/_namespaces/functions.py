@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import polars as pl
 
-from polars_norm._namespaces.column import ExprNorm, SeriesNorm
+from polars_norm._namespaces.column_kinds import ExprNorm, SeriesNorm
 from polars_norm._namespaces.frame import FrameNorm
 from polars_norm._parameters import format, linear
 from polars_norm._parameters import merge as merging

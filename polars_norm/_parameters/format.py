@@ -167,9 +167,10 @@ def _check_steps(fields: dict[str, pl.Series], chain: Array, index: Array) -> No
 
 def _method(name: str, options: str) -> Method:
     if name not in METHODS:
+        known = ", ".join(other for other in METHODS if "." not in other)
         raise refusal(
             f"it has the unknown method `{name}`",
-            f"expected one of {', '.join(METHODS)}, or import the module that defines it",
+            f"expected one of {known}, or import the module that defines it",
         )
     try:
         return METHODS[name](**json.loads(options))

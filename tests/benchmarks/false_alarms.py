@@ -11,9 +11,8 @@ import polars_norm as pn
 sys.path.append(str(Path(__file__).parents[1]))
 from drift_trials import SHAPES, alarm_rate
 
-METHODS = (
-    pn.ZScore(), pn.MinMax(), pn.MaxAbs(), pn.Robust(), pn.Winsorize(), pn.Quantile(), pn.YeoJohnson(),
-)  # fmt: skip
+METHODS = [pn.ZScore(), pn.MinMax(), pn.MaxAbs(), pn.Robust()]
+METHODS += [pn.Winsorize(), pn.Quantile(), pn.YeoJohnson()]
 SIZES = (5, 30, 200, 1000)
 
 

@@ -169,7 +169,7 @@ class Groups:
 
 def gather(x: Array, order: Array) -> Array:
     """Return `x[..., order]`. Reading `x` in turn first brings it into the cache much sooner."""
-    x[..., ::8].max(initial=0)
+    x[..., ::8].sum()
     return x.take(order, axis=-1, mode="wrap")
 
 

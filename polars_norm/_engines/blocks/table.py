@@ -12,7 +12,7 @@ from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.columns import Schema, by_dtype
 from polars_norm._engines.dtypes import is_narrow, is_wide, split
 from polars_norm._math.exact import EXACT_INTEGERS, Exact, rounded
-from polars_norm._math.operands import Array
+from polars_norm._math.operands import PIECE, Array
 
 R = TypeVar("R")
 
@@ -48,7 +48,7 @@ class Block:
             x = self.column
             if type(self.dtype) not in _IN_NUMPY or (x.has_nulls() and not self.dtype.is_float()):
                 x = x.cast(pl.Float64)
-            if x.has_nulls():  # several times quicker than leaving it to `to_numpy`
+            if x.len() > PIECE and x.has_nulls():  # then quicker than leaving it to `to_numpy`
                 x = x.alias("x").fill_null(np.nan)
             self._values = x.rechunk().to_numpy().reshape(self.shape, order=self.layout)
         return self._values
@@ -74,7 +74,12 @@ class Block:
         gaps = gaps or self.column.has_nulls()
         y = y.astype(np.float32, copy=False) if is_narrow(self.dtype) else y
         flat = pl.Series(y.ravel(self.layout), nan_to_null=gaps)
-        if gaps and self.dtype.is_float() and (nans := self.column.alias("x").is_nan()).any():
+        if (
+            gaps
+            and self.dtype.is_float()
+            and np.count_nonzero(np.isnan(self.values)) > self.column.null_count()
+        ):
+            nans = pl.lit(self.column).is_nan()
             return pl.select(pl.when(nans).then(np.nan).otherwise(flat)).to_series()
         return flat
 

@@ -14,12 +14,14 @@ from polars_norm._math.operands import Array
 
 SORTED = 256
 """Up to this size it is quicker to sort each window."""
+_ROOM = 2**22
+"""The values that those windows may hold in all."""
 
 
 def order_statistics(x: Array, spans: Spans) -> Kth:
     """Return those of each window. `x` begins at the first row that any window holds."""
     start, stop = spans.start - spans.reach.start, spans.stop - spans.reach.start
-    build = _by_sorting if spans.longest <= SORTED else _by_wavelet
+    build = _by_sorting if spans.longest <= min(SORTED, _ROOM // start.size) else _by_wavelet
     columns = [build(row, start, stop) for row in x]
 
     def kth(k: Array) -> Array:

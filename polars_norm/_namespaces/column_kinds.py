@@ -1,0 +1,103 @@
+"""How the methods of a column run: on an expression, and on a Series."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TypeVar
+
+import polars as pl
+import polars.selectors as cs
+
+from polars_norm._engines import one_step, rank
+from polars_norm._engines.columns import col, frame_of
+from polars_norm._engines.dtypes import Build, check_numeric, is_vector, with_dtype
+from polars_norm._engines.native.formulas import checked_weights
+from polars_norm._methods import (
+    Estimator,
+    Method,
+)
+from polars_norm._methods.summaries import Summary
+from polars_norm._namespaces.column import ColumnNorm, Other, numeric
+from polars_norm._parameters import chains
+
+M = TypeVar("M", bound=Estimator)
+
+
+class ExprNorm(ColumnNorm[pl.Expr, pl.Expr]):
+    """`.norm` on an expression. It may stand for several columns, under `over` or in `agg`."""
+
+    def __init__(self, expr: pl.Expr) -> None:
+        self._expr = expr.as_expr() if isinstance(expr, cs.Selector) else expr
+
+    def _other(self, argument: str, other: object) -> pl.Expr:
+        if isinstance(other, str):
+            return col(other)
+        if not isinstance(other, pl.Expr | pl.Series):
+            raise TypeError(
+                f"`{argument}` must be a name, an expression or a Series, got {other!r}"
+            )
+        return pl.lit(other) if isinstance(other, pl.Series) else other
+
+    def _apply(self, build: Build) -> pl.Expr:
+        return with_dtype(self._expr, build)
+
+    def _transform(self, method: Method, weights: Other | None = None) -> pl.Expr:
+        w = self._weights(weights)
+        return self._apply(partial(chains.on_expression, method, weights=w))
+
+    def _summarize(self, method: Summary, weights: Other | None = None) -> pl.Expr:
+        w = self._weights(weights)
+        return self._apply(numeric(partial(one_step.on_expression, method, weights=w)))
+
+    def _rank(self, output: str) -> pl.Expr:
+        return self._apply(numeric(lambda x, dtype, _: rank.on_expression(x, dtype, output)))
+
+    def _weights(self, weights: Other | None) -> pl.Expr | None:
+        if weights is None:
+            return None
+        build = numeric(lambda w, _, name: checked_weights(w, name))
+        return with_dtype(self._other("weights", weights), build)
+
+
+class SeriesNorm(ColumnNorm[pl.Series, float | None]):
+    """`.norm` on a Series."""
+
+    def __init__(self, series: pl.Series) -> None:
+        self._series = series
+
+    def _other(self, argument: str, other: object) -> pl.Expr:
+        return pl.lit(self._beside(argument, other))
+
+    def _apply(self, build: Build) -> pl.Series:
+        s = self._series
+        return s.to_frame("x").select(build(pl.col("x"), s.dtype, s.name)).to_series().alias(s.name)
+
+    def _transform(self, method: Method, weights: Other | None = None) -> pl.Series:
+        chains.check_column(method, self._series.name, self._series.dtype)
+        return chains.transform(*self._as_frame(method, weights), None, "").to_series()
+
+    def _summarize(self, method: Summary, weights: Other | None = None) -> float | None:
+        check_numeric(self._series.name, self._series.dtype)
+        value: float | None = one_step.summarize(*self._as_frame(method, weights), None, "").item()
+        return value
+
+    def _rank(self, output: str) -> pl.Series:
+        check_numeric(self._series.name, self._series.dtype)
+        return rank.rank(self._series.to_frame(), None, output, None, "").to_series()
+
+    def _as_frame(self, method: M, weights: Other | None) -> tuple[pl.DataFrame, M]:
+        s = self._series
+        if weights is None:
+            return s.to_frame(), method.on([s.name]) if is_vector(s.dtype) else method
+        w = self._beside("weights", weights)
+        name = w.name if w.name not in ("", s.name) else f"{s.name} weights"
+        return frame_of([s.alias(s.name), w.alias(name)]), method.on([s.name], weights=name)
+
+    def _beside(self, argument: str, other: object) -> pl.Series:
+        if not isinstance(other, pl.Series):
+            raise TypeError(f"`{argument}` for a Series must be a Series too, got {other!r}")
+        if other.len() != self._series.len():
+            raise ValueError(
+                f"`{argument}` has {other.len()} values, but the Series has {self._series.len()}"
+            )
+        return other
