@@ -44,9 +44,7 @@ def main(path, by, folder):
     df[held_out:].write_parquet(folder / "train.parquet")
     df[:held_out].write_parquet(folder / "test.parquet")
     train, test = (pl.scan_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
-    print(
-        f"\n2. Saved as Parquet: {df.height - held_out} rows to train on, {held_out} to test"
-    )
+    print(f"\n2. Saved as Parquet: {df.height - held_out} rows to train on, {held_out} to test")
 
     params = train.norm.fit(pn.ZScore(), by=by)
     show(f"3. The fit{f', by {by}' if by else ''}", params[:, : params.columns.index("offset")])

@@ -103,6 +103,7 @@ def _placeholders(model: Model, other: Model) -> set[str]:
     }
 
 
+@np.errstate(all="ignore")
 def _check_unedited(step: Step) -> None:
     """A merge starts from the statistics, so it would lose whatever else the parameters say."""
 

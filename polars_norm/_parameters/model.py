@@ -123,7 +123,8 @@ class Step:
         if "knots" in self.fields:
             stats.knots = Exact(anchor, self.fields["knots"])
         stats.fractional = self.fields.get("fractional")
-        set_noise(stats, self.has_dtype("Float64"))
+        with np.errstate(all="ignore"):
+            set_noise(stats, self.has_dtype("Float64"))
         return stats
 
     def derived(self, stats: Statistics[Array] | None = None) -> Fields:

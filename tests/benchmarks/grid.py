@@ -1,5 +1,6 @@
 """A sample of the methods, surfaces, shapes and kinds of data, against each cell's fastest peer."""
 
+import contextlib
 import random
 import sys
 from typing import NamedTuple
@@ -61,7 +62,8 @@ class Cell(NamedTuple):
 
     def __str__(self):
         groups = f", {self.groups:,} {self.keys} groups" if self.groups else ""
-        return f"{self.shape[0]:,} × {self.shape[1]:,} {self.dtype}, {self.state}{groups}"
+        columns = 1 if self.surface == "series" else self.shape[1]
+        return f"{self.shape[0]:,} × {columns:,} {self.dtype}, {self.state}{groups}"
 
 
 def sample(count, seed, match):
@@ -129,7 +131,17 @@ def served(cell, train):
         array = new.to_numpy(order="c")
         scaler = peers.SKLEARN[name]().fit(train.to_numpy())
         data = array if cell.surface == "array" else new.row(0, named=True)
-        return {US: lambda: fitted.transform(data), "scikit-learn": lambda: scaler.transform(array)}
+        runners = {
+            US: lambda: fitted.transform(data),
+            "scikit-learn": lambda: scaler.transform(array),
+        }
+        if cell.surface == "dict" and name in peers.RIVER:
+            online = peers.RIVER[name]()
+            with contextlib.suppress(TypeError):  # it takes no None, and is then found wrong
+                for seen in train.iter_rows(named=True):
+                    online.learn_one(seen)
+            runners["river"] = lambda: online.transform_one(data)
+        return runners
     runners = {US: lambda: (fitted.inverse if inverse else fitted.transform)(new)}
     for peer, fit in peers.fitters(name, train).items():
         apply = getattr(fit(), "inverse_transform" if inverse else "transform", None)
@@ -139,43 +151,46 @@ def served(cell, train):
 
 
 def measure(cell, seed):
-    """Return our time, and the fastest peer with a right result, or with any if none has one."""
+    """Return our time, the formula's, and the fastest library with a right result."""
     rows, columns = cell.shape
     state = "clean" if (cell.method, cell.state) == ("box_cox", "constant") else cell.state
     options = {"dtype": cell.dtype, "state": state, "groups": cell.groups, "keys": cell.keys}
     df = make(max(rows, 1000), columns, **options, skewed=cell.method in SLOW, seed=seed)
     build = one_step if cell.surface in SURFACES[:4] else served
     seconds, wrong = race(build(cell, df), budget=0.3)
-    ours = seconds.pop(US)
-    peer = min(seconds, key=lambda name: (name in wrong, seconds[name]), default=None)
-    return ours, peer, seconds.get(peer), peer in wrong
+    ours, formula = seconds.pop(US), seconds.pop("formula", None)
+    library = min(seconds.keys() - set(wrong), key=seconds.get, default=None)
+    return ours, formula, library, seconds.get(library)
 
 
 def main(seed, match, count):
     results = []
     for cell in sample(count, seed, match):
-        ours, peer, theirs, wrong = measure(cell, seed)
-        if peer:
-            results.append((theirs / ours, cell, ours, peer + " †" * wrong))
-            print(
-                f"{theirs / ours:6.2f} {pretty(ours):>8}",
-                *cell[:2],
-                cell,
-                results[-1][-1],
-                file=sys.stderr,
-            )
+        ours, formula, library, theirs = measure(cell, seed)
+        for rival, seconds in ((library, theirs), ("formula", formula)):
+            if seconds:
+                results.append((seconds / ours, cell, ours, rival))
+                print(
+                    f"{seconds / ours:6.2f} {pretty(ours):>8}",
+                    *cell[:2],
+                    cell,
+                    rival,
+                    file=sys.stderr,
+                )
 
-    def summary(label, part):
-        ratios = np.array([result[0] for result in part])
-        mean = np.exp(np.log(ratios).mean())
-        return [label, len(part), f"{mean:.2f}×", f"{ratios.min():.2f}×", (ratios < 1).sum()]
+    def summary(surface, formula):
+        own = (r for r in results if r[1].surface == surface and (r[3] == "formula") == formula)
+        ratios = np.array([result[0] for result in own])
+        if not ratios.size:
+            return "no rival"
+        return f"{np.exp(np.log(ratios).mean()):.2f}× ({ratios.min():.2f}×, {ratios.size} cells)"
 
-    parts = {s: [r for r in results if r[1].surface == s] for s in SURFACES} | {"all": results}
-    header = ["Surface", "Cells", "Geometric mean", "Worst", "Cells below 1×"]
-    print(table(header, [summary(*pair) for pair in parts.items() if pair[1]]), end="\n\n")
+    rows = [[surface, summary(surface, False), summary(surface, True)] for surface in SURFACES]
+    print(
+        table(["Surface", "Against the fastest library", "Against the formula"], rows), end="\n\n"
+    )
     losses = [
-        [f"{ratio:.2f}×", f"`{cell.method}`", cell.surface, cell, pretty(ours), peer]
-        for ratio, cell, ours, peer in sorted(results)[:10]
-        if ratio < 1
+        [f"{ratio:.2f}×", f"`{cell.method}`", cell.surface, cell, pretty(ours), rival]
+        for ratio, cell, ours, rival in sorted(r for r in results if r[3] != "formula")[:10]
     ]
     print(table(["Speed", "Method", "Surface", "Data", "Time", "Against"], losses))

@@ -1,8 +1,10 @@
 """The same job in other libraries, each called in its own usual way."""
 
+import bottleneck
 import gators.scalers
 import numpy as np
 import polars as pl
+import river.preprocessing
 from polars_ds.pipeline import Blueprint
 from scipy import stats
 from sklearn import preprocessing as sk
@@ -45,6 +47,11 @@ SKLEARN = {
     "box_cox": lambda: sk.PowerTransformer("box-cox"),
     "quantile": lambda: sk.QuantileTransformer(subsample=None),
     "unit": sk.Normalizer,
+}
+RIVER = {
+    "zscore": river.preprocessing.StandardScaler,
+    "minmax": river.preprocessing.MinMaxScaler,
+    "maxabs": river.preprocessing.MaxAbsScaler,
 }
 GATORS = {
     "zscore": gators.scalers.StandardScaler,
@@ -89,6 +96,11 @@ def libraries(name, df):
     if name in SCIPY:
         policy = "omit" if np.isnan(df.to_numpy()).any() else "propagate"
         found["SciPy"] = lambda: SCIPY[name](df.to_numpy(), nan_policy=policy)
+    if name == "rank":
+        counts = np.array(df.fill_nan(None).count().row(0))
+        found["bottleneck"] = lambda: (
+            (bottleneck.nanrankdata(df.to_numpy(), axis=0) - 1) / (counts - 1)
+        )
     if name in PANDAS:
         table = df.to_pandas()
 

@@ -10,6 +10,8 @@ import polars as pl
 import polars_ds as pds
 import river.preprocessing
 import statsmodels.api as sm
+from coreforecast.grouped_array import GroupedArray
+from coreforecast.scalers import LocalStandardScaler
 from data import make
 from scipy import stats
 from sklearn.preprocessing import StandardScaler
@@ -56,8 +58,21 @@ def groups(seed):
         )
 
 
+def panel(seed):
+    df = make(1_000_000, 4, seed=seed).with_columns(g=pl.int_range(pl.len()) // 1000)
+    offsets = np.arange(0, df.height + 1, 1000, dtype=np.int32)
+
+    def scaled(s):
+        array = GroupedArray(s.to_numpy(), offsets, pl.thread_pool_size())
+        return pl.Series(s.name, LocalStandardScaler().fit_transform(array))
+
+    rivals = {"coreforecast": lambda: df.with_columns(map(scaled, df.drop("g")))}
+    yield "Eager `zscore`, 1M × 4, 1,000 groups in runs", lambda: df.norm.zscore(by="g"), rivals
+
+
 def small(seed):
-    bare = peers.FORMULAS["zscore"](X)
+    bare, s = peers.FORMULAS["zscore"](X), make(700, 1, seed=seed).to_series()
+    yield "`zscore` of a Series of 700", s.norm.zscore, {FORMULA: lambda: (s - s.mean()) / s.std(0)}
     for columns in (20, 5000):
         df = make(1000, columns, seed=seed)
         rivals = peers.libraries("zscore", df) | {FORMULA: lambda df=df: df.select(bare)}
@@ -97,6 +112,8 @@ def skewed(seed):
             lambda m=method: df.norm.transform(df.norm.fit(m)),
             peers.libraries(method.name, df),
         )
+    narrow = df[:, :4]
+    yield "`rank`, 1M × 4", narrow.norm.rank, peers.libraries("rank", narrow)
 
 
 def vectors(seed):
@@ -158,14 +175,15 @@ def import_time():
 
 def main(seed, match):
     rows = []
-    for family in (scalers, groups, small, serving, skewed, vectors, residuals, regression):
+    for family in (scalers, groups, panel, small, serving, skewed, vectors, residuals, regression):
         for label, ours, rivals in family(seed):
             if match and match not in f"{family.__name__} {label}":
                 continue
             seconds, wrong = race({US: ours} | rivals, budget=1.0, check="fallback" not in label)
-            assert not wrong, f"{label}: the results of {wrong} differ from ours"
             mine, least = seconds.pop(US), seconds.pop("floor", None)
-            speedups = ", ".join(f"{number(t / mine)}× {name}" for name, t in seconds.items())
+            speedups = ", ".join(
+                f"{number(t / mine)}× {name}{' †' * (name in wrong)}" for name, t in seconds.items()
+            )
             rows.append([label, pretty(mine), speedups, f"{mine / least:.2f}×" if least else ""])
             print(*rows[-1], file=sys.stderr)
     rows.append(["`import polars_norm`, after Polars and NumPy", pretty(import_time()), "", ""])

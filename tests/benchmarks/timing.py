@@ -23,26 +23,36 @@ def as_array(result):
     if isinstance(result, pl.Series):
         result = result.to_frame()
     if isinstance(result, pl.DataFrame):
-        result = result.drop("g", strict=False).head(5000).cast(pl.Float64)
-    array = np.asarray(result, dtype=float)
-    return array[:5000].ravel()
+        result = result.drop("g", strict=False).head(5000).to_numpy()
+    array = np.atleast_1d(np.asarray(result, dtype=None if hasattr(result, "dtype") else float))
+    array = array[:5000] if array.dtype.kind == "f" else array[:5000].astype(float)
+    return array.reshape(-1, 1) if array.ndim == 1 or len(array) == 1 else array[:, :50]
 
 
-def agree(ours, theirs, tolerance):
-    if ours.shape != theirs.shape:
-        return False
-    return np.isclose(ours, theirs, tolerance, tolerance, equal_nan=True).mean() > 0.999
+def agree(ours, theirs):
+    """Whether a rival meets the accuracy rule, up to a convention such as `ddof`.
 
-
-def race(runners, budget=1.0, tolerance=0.03, check=True):
-    """Return each runner's median time. They take turns, so that noise hits all alike.
-
-    The tolerance is wide because rivals differ in `ddof` and in how they interpolate quantiles.
+    A convention changes a column's centre or scale by about one row's worth, and nothing else.
     """
+    if ours.shape != theirs.shape or (np.isfinite(ours) != np.isfinite(theirs)).any():
+        return False
+    tolerance = 1e-6 if np.float32 in (ours.dtype, theirs.dtype) else 1e-9
+    for a, b in zip(ours.T.astype(float), theirs.T.astype(float), strict=True):
+        a, b = a[np.isfinite(a)], b[np.isfinite(a)]
+        if (abs(a - b) <= tolerance * np.maximum(abs(a), 1)).all():
+            continue
+        slope, shift = np.polyfit(a, b, 1) if np.ptp(a) else (0, 0)
+        exact = abs(b - (slope * a + shift)) <= 4 * tolerance * np.maximum(abs(a), 1)
+        if not (exact.all() and abs(slope - 1) < 0.01 and abs(shift) < 0.01):
+            return False
+    return True
+
+
+def race(runners, budget=1.0, check=True):
+    """Return each runner's median time. All are warmed, and take turns so that noise hits all."""
     first, outputs, wrong = {}, {}, []
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for name, run in runners.items():
-            start = time.perf_counter()
             try:
                 output = run()
             except Exception:
@@ -50,11 +60,11 @@ def race(runners, budget=1.0, tolerance=0.03, check=True):
                     raise
                 wrong.append(name)
                 continue
-            first[name] = time.perf_counter() - start
             if check and not name.startswith("floor"):
                 outputs[name] = as_array(output)
-        wrong += [name for name in outputs if not agree(outputs[US], outputs[name], tolerance)]
-        del output, outputs
+            del output
+            first[name] = _once(run, 1)
+        wrong += [name for name in outputs if not agree(outputs[US], outputs[name])]
         samples = {name: [] for name in first}
         for turn in range(int(np.clip(budget / min(first.values()) / len(first), 3, 25))):
             for name, seconds in first.items():

@@ -96,8 +96,6 @@ def main(seed):
                 runners["expression"] = evaluate(ours(X.norm))
                 if "inter" not in layout:
                     runners |= libraries(df, w, df["g"].n_unique() if by else 1)
-            for run in runners.values():  # numbagg compiles on its first call
-                run()
             t = race(runners, budget=0.6, check=False).seconds
             mine, bare = t.pop(US), t.pop("formula")
             cells.setdefault(name, []).append(f"{bare / mine:.2f}× ({pretty(mine)})")

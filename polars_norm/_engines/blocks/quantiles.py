@@ -47,13 +47,14 @@ def measure(
 ) -> None:
     """Set `n` and the wanted quantiles, and the extremes unless the data is clearly not flat."""
     x, groups = Exact(sample.values.astype(float, copy=False)), sample.groups
+    finite = hasattr(stats, "n") and not sample.has_gaps  # as the sums have shown
 
     def attempt(x: Exact[Array]) -> Kth:
-        kth, stats.n = _ordered(pack(x), groups)
+        kth, stats.n = _ordered(pack(x), groups, finite)
         set_quantiles(kth, method, wanted, stats)
         if "mad" in wanted:
             distances = abs(x - cut(stats.median, groups.spread))
-            stats.mad = quantiles(*_ordered(distances, groups), [0.5])[0].value
+            stats.mad = quantiles(*_ordered(distances, groups, finite), [0.5])[0].value
         return kth
 
     kth = attempt(x)
@@ -67,10 +68,10 @@ def measure(
     stats.min, stats.max = quantiles(kth, stats.n, [0.0, 1.0])
 
 
-def _ordered(x: Array, groups: Groups) -> tuple[Kth, Array]:
+def _ordered(x: Array, groups: Groups, finite: bool) -> tuple[Kth, Array]:
     """Return the order statistics of the finite values of each cell, and their count."""
     if len(x) == groups.count == 1 and groups.rows > CHUNK // 2 and x.dtype == float:
-        usable = x[0] if np.isfinite(np.einsum("ij->", x)) else x[np.isfinite(x)]
+        usable = x[0] if finite or np.isfinite(np.einsum("ij->", x)) else x[np.isfinite(x)]
         if usable.size:
             return partial(select, usable), np.array([[float(usable.size)]])
     laid, places, n = _sorted(x, groups)
