@@ -44,6 +44,9 @@ from sklearn.utils.validation import (
 
 __all__ = ["Scaler", "to_params"]
 
+_PLAIN = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "string", "empty"}
+_PLAIN |= {"date", "datetime", "datetime64", "timedelta64"}
+
 
 def _mergeable(scaler: Scaler) -> bool:
     for method in scaler._methods():
@@ -219,29 +222,10 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
             waiting = [(methods[0], [name for name in empty if name not in reserved])]
             methods, picks = map(list, zip(*pairs or waiting, strict=True))
         frame = _as_numbers(frame, {name for names in picks for name in names}, empty)
-        changes = {}
-        if sample_weight is not None:
-            for method in (method for method in methods if not _takes_weights(method)):
-                raise ValueError(
-                    f"{method!r} cannot use `sample_weight`; leave that out, or use a `ZScore` "
-                    "that has no `weights` of its own"
-                )
-            weights = _check_sample_weight(sample_weight, np.empty((frame.height, 1)), dtype=float)
-            changes = {
-                "weights": unused_prefix(schema) * ("sample_weight" in schema) + "sample_weight"
-            }
-            frame = frame.hstack([pl.Series(changes["weights"], weights)])
-        chosen = [
-            method.on(names or method.columns, **{} if isinstance(method, Fixed) else changes)
-            for method, names in zip(methods, picks, strict=True)
-        ]
-        model = streaming.fit(frame, chosen, by)
-        for (
-            step
-        ) in model.steps:  # the fit is that of repeated rows, and new data has no such column
-            if changes and not isinstance(step.method, Fixed):
-                step.method = step.method.on(None, weights=None)
-        return model
+        chosen = [m.on(names or m.columns) for m, names in zip(methods, picks, strict=True)]
+        if sample_weight is None:
+            return streaming.fit(frame, chosen, by)
+        return _weighted_fit(frame, chosen, by, sample_weight)
 
     def _keep(self, model: Model) -> Self:
         self.params_ = format.write(model)
@@ -275,6 +259,23 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
         return frame_of(pl.Series(*pair, strict=False) for pair in zip(names, columns, strict=True))
 
 
+def _weighted_fit(frame: pl.DataFrame, methods: list[Method], by: list[str], given: Any) -> Model:
+    for method in methods:
+        if not _takes_weights(method):
+            raise ValueError(
+                f"{method.on(None)!r} cannot use `sample_weight`; leave that out, or use a "
+                "`ZScore` that has no `weights` of its own"
+            )
+    name = unused_prefix(frame.columns) if "sample_weight" in frame else "sample_weight"
+    weights = _check_sample_weight(given, np.empty((frame.height, 1)), dtype=float)
+    weighted = [m.on(m.columns, weights=name) if "weights" in m.options else m for m in methods]
+    model = streaming.fit(frame.hstack([pl.Series(name, weights)]), weighted, by)
+    for step in model.steps:  # it is the fit of repeated rows, and new data has no such column
+        if step.method._weights:
+            step.method = step.method.on(None, weights=None)
+    return model
+
+
 def _picked(method: Method, schema: Schema, reserved: set[str | None]) -> list[str]:
     if method.columns is None:
         names = [
@@ -296,8 +297,12 @@ def _as_numbers(frame: pl.DataFrame, names: set[str], empty: list[str]) -> pl.Da
 
 
 def _from_pandas(column: Any) -> pl.Series:
-    if column.dtype == object and column.map(type).nunique() > 1 + column.isna().any():
-        return pl.Series(column.tolist(), dtype=pl.Object)  # of mixed types, to be passed through
+    """Convert a column. One that can be neither scaled nor a key stays a column of objects."""
+    from pandas.api.types import infer_dtype
+
+    values = column.cat.categories if column.dtype == "category" else column
+    if infer_dtype(values) not in _PLAIN:
+        return pl.Series(column.tolist(), dtype=pl.Object)
     return pl.Series(pl.from_pandas(column, nan_to_null=column.dtype == object))
 
 

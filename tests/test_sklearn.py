@@ -138,6 +138,8 @@ def test_other_columns_pass_through_untouched():
             "id": pd.array([2**60 + 1, None], "Int64"),
             "size": pd.Categorical(["S", "L"], ["S", "M", "L"], ordered=True),
             "anything": [1, "one"],
+            "band": pd.cut([1, 2], 2),
+            "month": pd.period_range("2024-01", periods=2, freq="M"),
             "x": [1.0, 3.0],
         },
         index=[7, 7],
@@ -145,7 +147,7 @@ def test_other_columns_pass_through_untouched():
     scaler = Scaler(pn.ZScore("x")).set_output(transform="pandas")
     pd.testing.assert_frame_equal(scaler.fit_transform(table), table.assign(x=[-1.0, 1.0]))
     array = Scaler(pn.ZScore("x")).fit_transform(table)
-    assert array[0].tolist() == [2**60 + 1, "S", 1, -1]
+    assert array[0, [0, 1, 2, 5]].tolist() == [2**60 + 1, "S", 1, -1]
 
 
 @pytest.mark.parametrize("kind", [pl.DataFrame, pd.DataFrame])

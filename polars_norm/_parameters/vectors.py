@@ -24,31 +24,33 @@ def apply(frame: Frame, model: Model, task: Task, policy: Policy) -> Frame:
     schema = schema_of(frame)
     if not model.has_vectors and all(schema[name].is_numeric() for name in task.inputs):
         return plain.apply(frame, model, task, policy)
-    # Work on copies, since the inputs may have to stay as they came, beside results with a suffix.
+    # Empty inputs are retyped, but beside results with a suffix they must stay as they came.
     names = list(dict.fromkeys(list(schema) + task.outputs))
-    temp = unused_prefix(names)
     kept = [name for name in task.inputs if name not in task.outputs]
-    copies = [f"{temp}{i}" for i in range(len(kept))]
+    copies = [f"{unused_prefix(names)}{i}" for i in range(len(kept))]
     data = frame.with_columns(map(pl.Expr.alias, map(col, kept), copies))
-    data = retyped(
-        data, expected_of(model, dict(zip(task.inputs, task.fitted, strict=True)), schema)
-    )
+    pairs = dict(zip(task.inputs, task.fitted, strict=True))
+    data = _by_kind(retyped(data, expected_of(model, pairs, schema)), model, task, policy)
+    restored = data.with_columns(map(pl.Expr.alias, map(pl.col, copies), kept))
+    return restored.select(cs.by_name(names))
+
+
+def _by_kind(data: Frame, model: Model, task: Task, policy: Policy) -> Frame:
+    """Apply the fit to the plain columns together, and to each vector column by itself."""
     schema = schema_of(data)
     triples = list(zip(task.inputs, task.fitted, task.outputs, strict=True))
     if numbers := [triple for triple in triples if not is_vector(schema[triple[0]])]:
         inputs, fitted, outputs = map(list, zip(*numbers, strict=True))
         data = plain.apply(data, model, Task(inputs, fitted, outputs, task.inverse), policy)
     for name, source, output in triples:
-        if is_vector(schema[name]):
-            one = Task([name], _elements(model, policy, source), [output], task.inverse)
-            data = (
-                _in_plan(data, model, one, policy)
-                if isinstance(data, pl.LazyFrame)
-                else data.with_columns(_scaled(data, model, one, policy))
-            )
-    return data.with_columns(map(pl.Expr.alias, map(pl.col, copies), kept)).select(
-        cs.by_name(names)
-    )
+        if not is_vector(schema[name]):
+            continue
+        one = Task([name], _elements(model, policy, source), [output], task.inverse)
+        if isinstance(data, pl.LazyFrame):
+            data = _in_plan(data, model, one, policy)
+        else:
+            data = data.with_columns(_scaled(data, model, one, policy))
+    return data
 
 
 def _elements(model: Model, policy: Policy, source: str) -> list[str]:

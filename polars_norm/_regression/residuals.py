@@ -112,17 +112,18 @@ class _Model:
         for i, mask in enumerate(usable):  # columns with the same gaps share a factorization
             alike.setdefault(np.packbits(mask).tobytes(), []).append(i)
         # An arranged copy is ours to overwrite, which spares fresh memory.
-        results = [x.anchor[0].copy() if self.order is None else x.anchor[0] for x in values]
+        results = [np.empty(self.group.size) if self.order is None else x.anchor[0] for x in values]
         for same in alike.values():
             mask = usable[same[0]] & self.complete
             self._solve(np.flatnonzero(mask), [values[i] for i in same], [results[i] for i in same])
             for i in same if not mask.all() else ():  # infinities stay, and the rest is null
-                results[i][usable[i] & ~mask] = np.nan
+                results[i][~mask] = np.where(usable[i], np.nan, values[i].anchor[0])[~mask]
         if self.order is not None:
             back = np.empty_like(self.order)
             back[self.order] = np.arange(back.size)
             results = in_threads(lambda y: gather(y, back), results, len(results) * back.size)
-        return [block.like(y[None], gaps=True) for block, y in zip(blocks, results, strict=True)]
+        gaps = self.weights is not None or not self.complete.all()
+        return [block.like(y[None], gaps) for block, y in zip(blocks, results, strict=True)]
 
     def _solve(self, rows: Array, responses: list[Exact[Array]], results: list[Array]) -> None:
         """Work through whole groups, about as many at a time as fit the cache."""
@@ -210,11 +211,15 @@ class _Space:
         unit = zero_to_one(self.groups.reduce(np.maximum, abs(d)))
         d /= self.groups.spread(unit)
         raw = x.anchor / self.groups.spread(unit)
-        noise = 2.0**-47 * np.sqrt(self._dot(d, d)) + 2 * rounding * np.sqrt(self._dot(raw, raw))
+        before = np.sqrt(self._dot(d, d))
+        noise = 2.0**-47 * before + 2 * rounding * np.sqrt(self._dot(raw, raw))
         for q, inherited in zip(self.basis, self.noises, strict=True):
-            noise += abs(self._dot(q, d)) * inherited
-        d = self.remainder(self.remainder(d))  # once more removes what rounding left
+            share = self._dot(q, d)
+            d -= q * self.groups.spread(share)
+            noise += abs(share) * inherited
         length = np.sqrt(self._dot(d, d))
+        if (length < before / 2).any():  # much cancelled, so take away what rounding left
+            length = np.sqrt(self._dot(self.remainder(d), d))
         inverse = np.where(length > noise, 1 / length, 0.0)
         self.basis.append(d * self.groups.spread(inverse))
         self.noises.append(noise * inverse)

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_norm._engines.dtypes import is_wide, split
 from polars_norm._math.exact import NOISE, Exact, noise_of
-from polars_norm._math.operands import is_zero, keep, refuse, true_divide
+from polars_norm._math.operands import keep, minus, refuse, true_divide
 from polars_norm._methods import Estimator, Method
 from polars_norm._methods.affine import is_line, is_unitless
 from polars_norm._methods.base import NEGATIVE_WEIGHT
@@ -110,42 +110,66 @@ class _Data(Exact[pl.Expr]):
         return true_divide(self - center, scale)
 
 
+class _Shifted(NamedTuple):
+    """Distances from one of the values, which lose nothing to an offset and are 0 for a constant.
+
+    Attributes
+    ----------
+    data
+        The column to transform, which may have more than the usable values.
+    usable, low, high
+        The distances of the usable values, and their extremes.
+    rest
+        What the anchor, in Float64, lacks of that one value.
+    """
+
+    data: _Data
+    usable: pl.Expr
+    low: pl.Expr | float
+    high: pl.Expr
+    rest: pl.Expr | float = 0.0
+
+
+def _shifted(parts: Parts, dtype: pl.DataType, wanted: frozenset[str]) -> _Shifted:
+    x, w, rest = parts["x"], parts.get("w"), parts.get("rest")
+    if rest is None and is_wide(dtype):  # a difference of integers that wraps is right as unsigned
+        d, high = ((v - x.min()).reinterpret(signed=False).cast(pl.Float64) for v in (x, x.max()))
+        least = split(x.min(), dtype)
+        return _Shifted(_Data(least.value, d, x.cast(pl.Float64)), d, 0.0, high, least.distance)
+
+    def pick(of: pl.Expr) -> pl.Expr:
+        return of.first(ignore_nulls=True) if w is None else of.max_by(w)
+
+    # An outlier would be a poor anchor for the bulk, which is all that quantiles measure.
+    anchor = x.quantile(0.5, "lower") if "median" in wanted else pick(x)
+    value, d = parts.get("all", x), x - anchor
+    if rest is None:
+        return _Shifted(_Data(anchor, value - anchor, value), d, x.min() - anchor, x.max() - anchor)
+    own = 0.0 if "median" in wanted else pick(keep(x.is_not_null(), rest))
+    d, data = d + minus(rest, own), _Data(anchor, (value - anchor) + minus(rest, own), value)
+    return _Shifted(data, d, d.min(), d.max(), own)
+
+
 def _measure(
     method: Estimator, parts: Parts, dtype: pl.DataType
 ) -> tuple[Exact[pl.Expr], Statistics[pl.Expr]]:
     """Return the data to transform, and the statistics of the usable values."""
     wanted, stats = frozenset(method._statistics), Statistics[pl.Expr]()
-    x, w, rest = parts["x"], parts.get("w"), parts.get("rest", 0.0)
-    whole = dtype in (pl.Int64, pl.UInt64) and is_zero(rest)
-    value = parts.get("all", x.cast(pl.Float64) if whole else x)
-    lift: pl.Expr | float
-    low: pl.Expr | float
-    # Distances from one of the values lose nothing to an offset, and are 0 for a constant.
-    if whole:  # a difference that wraps is right as unsigned
-        anchor, lift = x.min().cast(pl.Float64), split(x.min(), dtype).distance
-        d = (x - x.min()).reinterpret(signed=False).cast(pl.Float64)
-        low, high = 0.0, (x.max() - x.min()).reinterpret(signed=False).cast(pl.Float64)
-        data = _Data(anchor, d, value)
-    else:
-        anchor, lift = _pick(x, x, w, wanted), 0.0
-        d, low, high = x - anchor, x.min() - anchor, x.max() - anchor
-        data = _Data(anchor, value - anchor, value)
-        if isinstance(rest, pl.Expr):
-            lift = _pick(keep(x.is_not_null(), rest), x, w, wanted)
-            d, data = d + (rest - lift), _Data(anchor, (value - anchor) + (rest - lift), value)
-            low, high = d.min(), d.max()
-    lift = lift if isinstance(method, Summary) else 0.0  # it cancels in a transform
+    x, w = parts["x"], parts.get("w")
+    data, d, low, high, rest = _shifted(parts, dtype, wanted)
+    anchor = data.anchor
 
     def at(distance: pl.Expr | float) -> Exact[pl.Expr]:
-        return Exact(anchor, distance) + lift
+        """In a transform the anchor's rest cancels, so only a summary needs it."""
+        return Exact(anchor, distance) + (rest if isinstance(method, Summary) else 0.0)
 
     stats.n = _count(x) if w is None else w.sum()
     if w is not None:
         stats.fractional = (w != w.round()).any()
     if not wanted.isdisjoint(EXTREMES):
-        plain = is_zero(rest) and not whole
+        plain = not is_wide(dtype)
         stats.min, stats.max = (Exact(x.min()), Exact(x.max())) if plain else (at(low), at(high))
-        data = _Data(value) if plain and wanted <= EXTREMES else data
+        data = _Data(data.value) if plain and wanted <= EXTREMES else data
     if dtype == pl.Float64:
         stats.noise = noise_of(x.max() - x.min(), x.max().abs())
     if not wanted.isdisjoint(MOMENTS):
@@ -154,7 +178,7 @@ def _measure(
         u = d if unit is None else d / unit
         std = u.std(ddof=0) if w is None else _average((u - _average(u, w)).pow(2), w).sqrt()
         # Only a distance from the mean needs more digits than a plain average has.
-        plain_mean = _average(x, w) if w is None and is_zero(rest) else None
+        plain_mean = _average(x, w) if w is None and not is_wide(dtype) else None
         stats.mean = Exact(anchor, at(_average(d, w)).distance, plain_mean)
         stats.std = std if unit is None else std * unit
         if "moment" in wanted:
@@ -170,13 +194,6 @@ def _measure(
         stats.low, stats.high = ends
         stats.iqr = stats.high - stats.low
     return data, stats
-
-
-def _pick(of: pl.Expr, x: pl.Expr, w: pl.Expr | None, wanted: frozenset[str]) -> pl.Expr:
-    """Return the anchor, or its rest: a value that is in the thick of the data, for its spread."""
-    if "median" in wanted:
-        return x.quantile(0.5, "lower") if of is x else pl.lit(0.0)
-    return of.first(ignore_nulls=True) if w is None else of.max_by(w)
 
 
 def _count(x: pl.Expr) -> pl.Expr:
