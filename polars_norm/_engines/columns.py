@@ -32,8 +32,14 @@ class Element(str):
 
 def schema_of(frame: pl.DataFrame | pl.LazyFrame) -> Schema:
     if isinstance(frame, pl.LazyFrame):
-        return dict(frame.collect_schema())
+        return dict(vars(frame).get("_norm_schema") or frame.collect_schema())
     return dict(zip(frame.columns, frame.dtypes, strict=True))
+
+
+def with_schema(plan: pl.LazyFrame, schema: Schema) -> pl.LazyFrame:
+    """Note a plan's schema, which Polars would work out from its start for each call in a chain."""
+    vars(plan)["_norm_schema"] = schema
+    return plan
 
 
 def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:

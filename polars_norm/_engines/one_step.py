@@ -22,6 +22,7 @@ from polars_norm._engines.columns import (
     output_names,
     schema_of,
     weight_names,
+    with_schema,
     with_series,
 )
 from polars_norm._engines.dtypes import is_narrow, result_dtype
@@ -44,7 +45,9 @@ def transform(
     if isinstance(frame, pl.DataFrame):
         return with_series(frame, _transformed(frame, chosen, keys, method, outputs))
     if is_native(method) and len(chosen) <= WIDE:
-        return plan.transform(frame, schema, chosen, keys, method, suffix)
+        results = {outputs[name]: result_dtype(dtype) for name, dtype in chosen.items()}
+        scaled = plan.transform(frame, schema, chosen, keys, method, suffix)
+        return with_schema(scaled, schema | results)
     return bridge.with_columns(
         frame,
         list(chosen),

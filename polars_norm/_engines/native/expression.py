@@ -57,8 +57,8 @@ def _fits_in_list(x: pl.Expr) -> bool:
 
 
 def is_scalar(x: pl.Expr) -> bool:
-    if any(part.explode(empty_as_null=False).meta.eq(x) for part in x.meta.pop()):
-        return False  # as for our own results, on which Polars would take long
+    if "_norm_lists" in vars(x):  # on which Polars would take long
+        return False
     try:
         return x.meta.is_scalar()
     except pl.exceptions.PolarsError:  # it cannot tell for nested data, such as our own lists
@@ -68,10 +68,15 @@ def is_scalar(x: pl.Expr) -> bool:
 def _in_list(parts: Parts, stages: Sequence[pl.Expr], scalar: bool) -> pl.Expr:
     """Return the result of some stages, which read the parts through `_elements`."""
     record = parts["x"] if len(parts) == 1 else pl.struct(x.alias(k) for k, x in parts.items())
-    lists = record.implode()
+    lists = vars(record).get("_norm_lists")  # a result of ours need not be wrapped again
+    lists = record.implode() if lists is None else lists
     for stage in stages:
         lists = lists.list.eval(stage)
-    return lists.list.first() if scalar else lists.explode(empty_as_null=False)
+    if scalar:
+        return lists.list.first()
+    y: pl.Expr = lists.explode(empty_as_null=False)
+    vars(y)["_norm_lists"] = lists
+    return y
 
 
 def _elements(parts: Parts) -> Parts:
