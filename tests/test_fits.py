@@ -229,3 +229,19 @@ def test_fitted_prints_its_steps():
     )
     assert "&lt;x&gt;" in fitted._repr_html_()
     assert repr(pn.Fitted(PARAMS)) == "Fitted: 1 column in 2 groups by g\n  x  ZScore()"
+
+
+@pytest.mark.parametrize("layout", ["few", "many", "runs", "runs that recur"])
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_every_layout_of_groups_gives_what_a_plan_gives(layout, offset):
+    rng, n = np.random.default_rng(4), 300_000
+    keys = {
+        "few": rng.integers(0, 5, n),
+        "many": rng.integers(0, 90_000, n),
+        "runs": np.arange(n) // 70,
+        "runs that recur": np.arange(n) // 70 % 50,
+    }
+    df = pl.DataFrame({"g": keys[layout], "x": rng.normal(9, size=n) + offset})
+    for name in ("zscore", "minmax", "robust", "cv"):
+        eager, plan = (getattr(frame.norm, name)(by="g") for frame in (df, df.lazy()))
+        assert_frame_equal(eager, plan.collect(), rel_tol=1e-9, abs_tol=1e-9)

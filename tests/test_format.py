@@ -233,3 +233,14 @@ def test_json_takes_any_fit():
     params = wide.norm.fit(pn.ZScore(wide.columns[:100]), pn.Quantile("x100"), pn.BoxCox("x101"))
     loaded = pl.read_json(params.write_json().encode(), infer_schema_length=None)
     assert_frame_equal(wide.norm.transform(loaded), wide.norm.transform(params))
+
+
+@pytest.mark.parametrize("storage", ["csv", "json"])
+def test_version_1_is_checked_after_a_text_format(storage):
+    old = pl.read_parquet(SAVED / "params_v1.parquet").drop("knots").filter(column="b")
+    zeros = old.filter(pl.col("key:method") == "007")
+    plain = zeros.with_columns(pl.lit("123").alias("key:method"))
+    assert pn.Fitted(through(storage, plain)).by == ["method"]
+    if storage == "csv":
+        with pytest.raises(ValueError, match="schema_overrides"):
+            pn.Fitted(through(storage, zeros))

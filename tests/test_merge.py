@@ -1,6 +1,7 @@
 """Merging fits. The law that a merge equals one fit is in `test_laws`."""
 
 import io
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -73,3 +74,13 @@ def test_what_cannot_be_merged_is_refused_by_name(other, words):
 def test_update_refuses_too():
     with pytest.raises(ValueError, match="`quantile` cannot be merged"):
         DATA.norm.update(DATA.norm.fit(pn.Quantile()))
+
+
+@pytest.mark.parametrize("scale", [2, 4])
+def test_decimals_meet_the_ends_after_a_merge_of_single_rows(scale):
+    cents = np.random.default_rng(1).integers(0, 10**5, (300, 3))
+    x = pl.Series([Decimal(int(k)).scaleb(-scale) for k in cents.T.ravel()])
+    df = pl.DataFrame({"g": [*range(300)] * 3, "x": x})
+    merged = pn.merge([part.norm.fit(pn.MinMax(), by="g") for part in df.iter_slices(300)])
+    ends = df.norm.transform(merged).group_by("g").agg(pl.min("x"), top=pl.max("x"))
+    assert set(ends.select("x", "top").rows()) == {(0, 1)}

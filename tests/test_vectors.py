@@ -205,3 +205,21 @@ def test_refusals(lazy):
     with pytest.raises(TypeError, match=r"`s` is List\(String\)"):
         frame.norm.zscore("s")
     assert collect(frame.drop("id").norm.unit())["v"][1].to_list() == [1]
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_a_report_on_vectors_beside_plain_columns(by):
+    df = packed(table(2, 600), "List").with_columns(
+        x=RNG.normal(size=600), day=pl.int_range(600) // 300
+    )
+    params = df.norm.fit(pn.Robust("x"), pn.ZScore("v"), by=by)
+    report = df.with_columns(pl.col("x") + 9 * pl.col("day")).norm.drift(params, by="day")
+    assert report.select("column", "element").head(3).rows() == [("x", None), ("v", 0), ("v", 1)]
+    assert set(report.filter(status="drift").select("day", "column").rows()) == {(1, "x")}
+    assert set(df.drop("x").norm.drift(params).filter(column="x")["status"]) == {"missing"}
+
+
+def test_batches_of_a_lazy_fit_must_agree_on_the_length(monkeypatch):
+    monkeypatch.setattr("polars_norm._parameters.streaming._BATCH", 1)
+    with pytest.raises(ValueError, match="positions do not line up"):
+        pl.LazyFrame({"v": [[1, 2]] * 100 + [[3]] * 100}).norm.fit(pn.ZScore("v"))

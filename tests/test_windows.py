@@ -363,3 +363,10 @@ def test_the_order_must_be_whole_and_of_times():
             df.select(pl.col("x").norm.ewm_zscore(half_life=span, order_by=order))
     assert df.norm.rolling(pn.ZScore("x"), "2i", order_by="i")["x"].to_list() == [None, 1]
     assert df["x"].norm.rolling(pn.ZScore(), 2, order_by=-df["i"]).to_list() == [-1, None]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_large_integers_keep_their_last_digits(name):
+    x = np.random.default_rng(10).integers(0, 99, 80)
+    small, large = (CALLS[name](daily(v).norm, order_by="t")["x"] for v in (x, x + 2**62))
+    assert_close(large, small, 1e-12)
