@@ -129,3 +129,12 @@ def test_normal_ranks_are_bloms_scores(lazy):
 def test_both_engines_rank_alike(output, df):
     eager = df.norm.rank("x", output_distribution=output)
     assert_frame_equal(df.lazy().norm.rank("x", output_distribution=output).collect(), eager)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("unseen", ["raise", "null"])
+def test_an_infinity_is_bounded_even_where_nothing_was_fitted(lazy, unseen):
+    df = pl.DataFrame({"x": [INF, 1.0], "g": ["a", "b"]})
+    params = df.norm.fit(pn.Robust(), pn.Squash(), by="g")
+    result = (df.lazy() if lazy else df).norm.transform(params, unseen=unseen)
+    assert result.lazy().collect()["x"].to_list() == [3, 0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ import polars.selectors as cs
 from polars_norm._engines import apply as formulas
 from polars_norm._engines.blocks.table import Block, cut_up, map_blocks
 from polars_norm._engines.columns import Frame, Schema, col, schema_of, unused_prefix, with_series
-from polars_norm._engines.dtypes import result_dtype
 from polars_norm._math.operands import alarm, keep
 from polars_norm._parameters import keys
 from polars_norm._parameters.model import Model
@@ -124,6 +124,7 @@ class _Plan:
         self.values: dict[str, list[pl.Expr]] = {name: [] for name in task.inputs}
         self.left: dict[str, pl.Expr | None] = dict.fromkeys(task.inputs)
         """The rows that no fit has served yet, or None for all. A finished column is absent."""
+        self.last_resort: dict[str, pl.Expr] = {}
         self.unseen: pl.Expr | None = None
         for level, fit in enumerate([model, *policy.fallbacks]):
             if not self.left:
@@ -147,8 +148,16 @@ class _Plan:
                 mine = has if left is None else left if has is None else left & has
                 x = col(name) if mine is None or alone else keep(mine, col(name))
                 own = [link.only([row]) for link in links]
-                y = formulas.on_expression(own, x, self.schema[name], number, task.inverse)
-                self.values[name].append(y)
+                scale = partial(
+                    formulas.on_expression,
+                    own,
+                    dtype=self.schema[name],
+                    group=number,
+                    inverse=task.inverse,
+                )
+                self.values[name].append(scale(x))
+                if fit is self.model and not (alone or fit.complete):
+                    self.last_resort[name] = scale(keep(self._excused(name), col(name)))
                 if has is None:
                     del self.left[name]
                 else:
@@ -158,10 +167,9 @@ class _Plan:
         data = _guarded(self.data, *self._complaint()) if guard and self.left else self.data
         results = []
         for name, output in zip(self.task.inputs, self.task.outputs, strict=True):
-            values, dtype = self.values[name], self.schema[name]
-            excusable = self.policy.fallbacks or self.policy.null
-            if name in self.left and excusable and dtype.is_float():
-                values = [*values, keep(self._excused(name), col(name).cast(result_dtype(dtype)))]
+            values = self.values[name]
+            if name in self.last_resort:
+                values = [*values, self.last_resort[name]]
             results.append((values[0] if len(values) == 1 else pl.coalesce(values)).alias(output))
         return data.with_columns(results).drop(cs.starts_with(self.temp))
 

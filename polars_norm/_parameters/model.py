@@ -237,11 +237,12 @@ class Model:
         return [Chain(at, self._links([columns[i] for i in at])) for at in alike.values()]
 
     def _links(self, columns: list[str]) -> list[Link]:
-        whole = True if self.complete else np.array([self.coverage(name)[1] for name in columns])
+        # Where a column has no row at all, it lacks parameters, and is not just left alone.
+        absent = False if self.complete else ~np.array([self.coverage(name)[0] for name in columns])
         links = []
         for i, (s, _) in enumerate(self.cells[columns[0]]):
             step, rows = self.steps[s], [self.cells[name][i][1] for name in columns]
             p = {name: x[rows] if x.ndim == 2 else x for name, x in step.parameters.items()}
-            listed, known = step.listed[rows] | np.logical_not(whole), step.known[rows] & whole
+            listed, known = step.listed[rows] | absent, step.known[rows]
             links.append(Link.of(step.method, columns, p, listed, known))
         return links
