@@ -91,7 +91,7 @@ def link_of(
 ) -> Link:
     known = stats.n > 0
     p = parameters_of(method, stats, dtype.is_decimal())
-    return Link.of(method, names, p, known | True, known)
+    return Link.of(method, names, p, np.ones_like(known), known)
 
 
 class Job(NamedTuple):

@@ -78,7 +78,8 @@ class Step:
         stats: Statistics[Array],
     ) -> Step:
         known = has_parameters(method, stats.n)
-        return cls(method, index, columns, dtypes, store(stats, method), known | True, known)
+        everywhere = np.ones_like(known)
+        return cls(method, index, columns, dtypes, store(stats, method), everywhere, known)
 
     @classmethod
     def fixed(cls, method: Method, index: int, columns: Sequence[str], groups: int) -> Step:
@@ -229,7 +230,8 @@ class Model:
         """Group the columns by the steps that they go through."""
         if len(self.steps) == 1 and columns == self.steps[0].columns:
             step = self.steps[0]
-            link = Link.of(step.method, columns, step.parameters, step.listed | True, step.known)
+            everywhere = np.ones_like(step.listed)
+            link = Link.of(step.method, columns, step.parameters, everywhere, step.known)
             return [Chain(range(len(columns)), [link])]
         alike: dict[tuple[int, ...], list[int]] = {}
         for place, name in enumerate(columns):
