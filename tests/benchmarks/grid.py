@@ -17,15 +17,22 @@ from polars_norm._methods import METHODS as FITTABLE
 X = pl.exclude("g")
 SUMMARIES, WINDOWS = ("cv", "moment", "tstat"), ("rolling", "expanding", "ewm_zscore")
 SLOW = ("yeo_johnson", "box_cox", "quantile")
-METHODS = [*peers.FORMULAS, *SLOW]
+METHODS = [*peers.FORMULAS, *SLOW, "normal rank", "residualize", "zscore of vectors"]
+ON_FRAMES = ("unit", "log, zscore", "zscore per row", "residualize")
 SURFACES = ["eager", "lazy", "expr", "series", "fitted", "inverse", "array", "dict"]
 SHAPES = [(1, 20), (1000, 20), (100_000, 20), (2_000_000, 20), (20_000_000, 2), (1000, 5000)]
-ARGUMENTS = {
-    "moment": ((), {"order": 4}),
-    "rolling": ((pn.ZScore(), 20), {"min_samples": 2}),
-    "expanding": ((pn.ZScore(),), {}),
-    "ewm_zscore": ((), {"half_life": 10}),
+CALLS = {
+    "moment": lambda norm, **by: norm.moment(order=4, **by),
+    "rolling": lambda norm, **by: norm.rolling(pn.ZScore(), 20, min_samples=2, **by),
+    "expanding": lambda norm, **by: norm.expanding(pn.ZScore(), **by),
+    "ewm_zscore": lambda norm, **by: norm.ewm_zscore(half_life=10, **by),
+    "normal rank": lambda norm: norm.rank(output_distribution="normal"),
+    "log, zscore": lambda norm, **by: norm.fit_transform(FITS["log, zscore"], **by),
+    "zscore per row": lambda norm: norm.zscore(per="row"),
+    "residualize": lambda norm, **by: norm.residualize(on="x0", **by),
 }
+FITS = {name: FITTABLE[name]() for name in METHODS if name in FITTABLE}
+FITS |= {"log, zscore": [pn.Log(), pn.ZScore()], "zscore of vectors": pn.ZScore("v")}
 
 
 class Cell(NamedTuple):
@@ -41,16 +48,19 @@ class Cell(NamedTuple):
         """Leave out what has no peer or no meaning, and what takes minutes."""
         method, surface, (rows, columns) = self[:3]
         served = surface in ("fitted", "inverse", "array", "dict")
-        grouped_peer = method in (peers.AFFINE if served else peers.FORMULAS) and method != "unit"
+        grouped = peers.AFFINE if served else [*peers.FORMULAS, "residualize"]
+        grouped_peer = method in grouped and method not in ("unit", "zscore per row")
         return not (
-            (served and method not in FITTABLE)
+            (served and method not in FITS)
             or (served and method == "winsorize" and surface != "fitted")
-            or (method == "unit" and surface in ("expr", "series"))
+            or (method in ON_FRAMES and surface in ("expr", "series"))
+            or (method == "zscore of vectors" and surface in ("array", "dict"))
+            or (method in ("zscore per row", "residualize") and columns != 20)
             or (self.groups and (not grouped_peer or surface in ("series", "array", "dict")))
             or self.groups * 10 > rows
             or (rows == 1) != (surface == "dict" or (served and rows == 1))
             or (self.state == "NaN" and self.dtype == "Int64")
-            or (rows * columns > 3e6 and (method in SLOW or (method in WINDOWS and self.groups)))
+            or (rows * columns > 3e6 and (method in (*SLOW, "normal rank") or method in WINDOWS))
             or (columns > 20 and surface in ("lazy", "expr") and not self.plans_quickly())
         )
 
@@ -62,37 +72,41 @@ class Cell(NamedTuple):
 
     def __str__(self):
         groups = f", {self.groups:,} {self.keys} groups" if self.groups else ""
-        columns = 1 if self.surface == "series" else self.shape[1]
+        alone = self.surface == "series" and self.method != "zscore of vectors"
+        columns = 1 if alone else self.shape[1]
         return f"{self.shape[0]:,} × {columns:,} {self.dtype}, {self.state}{groups}"
 
 
 def sample(count, seed, match):
     """Draw as many cells from each surface. The two largest shapes, being slow, come up less."""
-    rng, cells = random.Random(seed), []
+    rng, cells, words = random.Random(seed), [], match.split("+")
+    surfaces = [word for word in words if word in SURFACES] or SURFACES
     while len(cells) < count:
         cell = Cell(
             rng.choice(METHODS),
-            rng.choice(SURFACES) if match else SURFACES[len(cells) % len(SURFACES)],
+            surfaces[len(cells) % len(surfaces)],
             rng.choices(SHAPES, [3, 3, 3, 1, 0.5, 1])[0],
             rng.choice(["Float64", "Float32", "Int64"]),
             rng.choice(["clean", "nulls", "NaN", "constant", "chunks"]),
             rng.choice([0, 100, 100_000]),
             rng.choice(["int", "string"]),
         )
-        label = f"{cell.method} {cell.surface} {cell}"
-        if cell.makes_sense() and all(word in label for word in match.split("+")):
+        if cell.makes_sense() and all(w in f"{cell.method} {cell}" or w in surfaces for w in words):
             cells.append(cell)
     return cells
 
 
 def one_step(cell, df):
     name, by = cell.method, "g" if cell.groups else None
-    arguments, options = ARGUMENTS.get(name, ((), {}))
     if cell.surface == "series":
         df = df.select("x0")
 
     def call(target, **more):
-        return getattr(target.norm, name)(*arguments, **options, **more)
+        return (
+            CALLS[name](target.norm, **more)
+            if name in CALLS
+            else getattr(target.norm, name)(**more)
+        )
 
     def evaluate(frame, expr):
         if by and name in SUMMARIES:
@@ -108,6 +122,9 @@ def one_step(cell, df):
             np.ravel(call(df["x0"]) or np.nan) if name in SUMMARIES else call(df["x0"])
         ),
     }[cell.surface]
+    if name == "residualize":
+        theirs = peers.residuals(df.columns[1 : cell.shape[1]], ["x0"], by)
+        return {US: ours, "polars-ds": lambda: df.lazy().with_columns(theirs).collect()}
     if name not in peers.FORMULAS or (name == "unit" and df.width > 1000):  # it runs out of memory
         return {US: ours} | peers.libraries(name, df)
     bare = peers.FORMULAS[name]
@@ -119,7 +136,7 @@ def one_step(cell, df):
 
 def served(cell, train):
     name, by, inverse = cell.method, "g" if cell.groups else None, cell.surface == "inverse"
-    fitted = pn.Fitted(train.norm.fit(FITTABLE[name](), by=by))
+    fitted = pn.Fitted(train.norm.fit(FITS[name], by=by))
     new = (fitted.transform(train) if inverse else train).head(cell.shape[0])
     if by:
         join = peers.by_hand(name, train, fitted.columns, inverse)
@@ -150,13 +167,35 @@ def served(cell, train):
     return runners
 
 
+def of_vectors(cell, df):
+    """The columns as one Array column, which scikit-learn gets as the array that it is."""
+    train = df.select(v=pl.concat_arr(X))
+    fitted = pn.Fitted(train.norm.fit(FITS[cell.method]))
+    new = (fitted.transform(train) if cell.surface == "inverse" else train).head(cell.shape[0])
+    array, scaler = new["v"].to_numpy(), peers.SKLEARN["zscore"]
+    known = scaler().fit(train["v"].to_numpy())
+    ours = {
+        "eager": lambda: new.norm.zscore("v")["v"],
+        "lazy": lambda: new.lazy().norm.zscore("v").collect()["v"],
+        "expr": lambda: new.select(X.norm.zscore())["v"],
+        "series": lambda: new["v"].norm.zscore(),
+        "fitted": lambda: fitted.transform(new)["v"],
+        "inverse": lambda: fitted.inverse(new)["v"],
+    }[cell.surface]
+    theirs = {"fitted": known.transform, "inverse": known.inverse_transform}
+    run = theirs.get(cell.surface, scaler().fit_transform)
+    return {US: ours, "scikit-learn": lambda: run(array)}
+
+
 def measure(cell, seed):
     """Return our time, the formula's, and the fastest library with a right result."""
     rows, columns = cell.shape
     state = "clean" if (cell.method, cell.state) == ("box_cox", "constant") else cell.state
+    skewed = cell.method in (*SLOW, "log, zscore")
     options = {"dtype": cell.dtype, "state": state, "groups": cell.groups, "keys": cell.keys}
-    df = make(max(rows, 1000), columns, **options, skewed=cell.method in SLOW, seed=seed)
+    df = make(max(rows, 1000), columns, **options, skewed=skewed, seed=seed)
     build = one_step if cell.surface in SURFACES[:4] else served
+    build = of_vectors if cell.method == "zscore of vectors" else build
     seconds, wrong = race(build(cell, df), budget=0.3)
     ours, formula = seconds.pop(US), seconds.pop("formula", None)
     library = min(seconds.keys() - set(wrong), key=seconds.get, default=None)

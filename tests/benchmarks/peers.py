@@ -4,14 +4,25 @@ import bottleneck
 import gators.scalers
 import numpy as np
 import polars as pl
+import polars_ds as pds
 import river.preprocessing
 from polars_ds.pipeline import Blueprint
-from scipy import stats
+from scipy import special, stats
 from sklearn import preprocessing as sk
+from sklearn.pipeline import make_pipeline
 
 
 def _quantile(x, level):
     return x.quantile(level, "linear")
+
+
+def _zscore(x):
+    return (x - x.mean()) / x.std(ddof=0)
+
+
+def _by_row(x):
+    mean = pl.mean_horizontal(x)
+    return (x - mean) / (pl.mean_horizontal(x * x) - mean * mean).sqrt()
 
 
 # The centre and the divisor.
@@ -25,6 +36,8 @@ FORMULAS = {name: lambda x, f=f: (x - f(x)[0]) / f(x)[1] for name, f in AFFINE.i
     "winsorize": lambda x: x.cast(pl.Float64).clip(_quantile(x, 0.01), _quantile(x, 0.99)),
     "rank": lambda x: (x.rank() - 1) / (x.count() - 1),
     "unit": lambda x: x / pl.sum_horizontal(x * x).sqrt(),
+    "log, zscore": lambda x: _zscore(x.log()),
+    "zscore per row": _by_row,
     "cv": lambda x: x.std(ddof=0) / x.mean(),
     "moment": lambda x: x.kurtosis(fisher=False),
     "tstat": lambda x: x.mean() / x.std() * x.count().sqrt(),
@@ -47,6 +60,10 @@ SKLEARN = {
     "box_cox": lambda: sk.PowerTransformer("box-cox"),
     "quantile": lambda: sk.QuantileTransformer(subsample=None),
     "unit": sk.Normalizer,
+    "log, zscore": lambda: make_pipeline(
+        sk.FunctionTransformer(np.log, np.exp, validate=True, check_inverse=False),
+        sk.StandardScaler(),
+    ),
 }
 RIVER = {
     "zscore": river.preprocessing.StandardScaler,
@@ -65,6 +82,7 @@ POLARS_DS = {
     "winsorize": lambda plan, names: plan.winsorize(names, 0.01, 0.99, "linear"),
 }
 SCIPY = {
+    "zscore per row": lambda x, **options: stats.zscore(x, axis=1, **options),
     "cv": stats.variation,
     "moment": lambda x, **options: stats.kurtosis(x, fisher=False, **options),
     "tstat": lambda x, **options: stats.ttest_1samp(x, 0, **options).statistic,
@@ -83,7 +101,7 @@ def fitters(name, df):
         found["scikit-learn"] = lambda: SKLEARN[name]().fit(df)
     if name in GATORS:
         found["gators"] = lambda: GATORS[name]().fit(df)
-    if name in POLARS_DS:
+    if name in POLARS_DS and (name != "winsorize" or df.width < 1000):  # which takes too long
         found["polars-ds"] = lambda: POLARS_DS[name](Blueprint(df), df.columns).materialize()
     return found
 
@@ -96,11 +114,14 @@ def libraries(name, df):
     if name in SCIPY:
         policy = "omit" if np.isnan(df.to_numpy()).any() else "propagate"
         found["SciPy"] = lambda: SCIPY[name](df.to_numpy(), nan_policy=policy)
-    if name == "rank":
-        counts = np.array(df.fill_nan(None).count().row(0))
-        found["bottleneck"] = lambda: (
-            (bottleneck.nanrankdata(df.to_numpy(), axis=0) - 1) / (counts - 1)
-        )
+    if name in ("rank", "normal rank"):
+        n = np.array(df.fill_nan(None).count().row(0))
+
+        def with_bottleneck():
+            ranks = bottleneck.nanrankdata(df.to_numpy(), axis=0)
+            return (ranks - 1) / (n - 1) if name == "rank" else special.ndtri(blom(ranks, n))
+
+        found["bottleneck"] = with_bottleneck
     if name in PANDAS:
         table = df.to_pandas()
 
@@ -110,6 +131,20 @@ def libraries(name, df):
 
         found["pandas"] = with_pandas
     return found
+
+
+def blom(ranks, n):
+    return (ranks - 3 / 8) / (n + 1 / 4)
+
+
+def residuals(columns, on, by):
+    """Return polars-ds' expressions for the residuals of some columns."""
+    fits = (
+        pds.lin_reg(*on, target=y, add_bias=True, return_pred=True, null_policy="skip")
+        for y in columns
+    )
+    fits = (fit.over(by) if by else fit for fit in fits)
+    return [fit.struct.field("resid").alias(y) for fit, y in zip(fits, columns, strict=True)]
 
 
 def by_hand(name, df, names, inverse):

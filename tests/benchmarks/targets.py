@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import peers
 import polars as pl
-import polars_ds as pds
 import river.preprocessing
 import statsmodels.api as sm
 from coreforecast.grouped_array import GroupedArray
@@ -72,7 +71,11 @@ def panel(seed):
 
 def small(seed):
     bare, s = peers.FORMULAS["zscore"](X), make(700, 1, seed=seed).to_series()
-    yield "`zscore` of a Series of 700", s.norm.zscore, {FORMULA: lambda: (s - s.mean()) / s.std(0)}
+    rivals = {
+        FORMULA: lambda: s.to_frame().select(bare),
+        "Series arithmetic": lambda: (s - s.mean()) / s.std(0),
+    }
+    yield "`zscore` of a Series of 700", s.norm.zscore, rivals
     for columns in (20, 5000):
         df = make(1000, columns, seed=seed)
         rivals = peers.libraries("zscore", df) | {FORMULA: lambda df=df: df.select(bare)}
@@ -134,8 +137,7 @@ def vectors(seed):
 def residuals(seed):
     scattered = make(1_000_000, 14, groups=1000, seed=seed)
     on, columns = scattered.columns[:4], scattered.columns[4:14]
-    fits = [pds.lin_reg(*on, target=y, add_bias=True, return_pred=True).over("g") for y in columns]
-    theirs = [fit.struct.field("resid").alias(y) for fit, y in zip(fits, columns, strict=True)]
+    theirs = peers.residuals(columns, on, "g")
     for layout, df in (("interleaved groups", scattered), ("groups in runs", scattered.sort("g"))):
         yield (
             f"`residualize`, 1M × 10 on 4, 1,000 {layout}",

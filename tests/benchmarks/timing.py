@@ -21,7 +21,7 @@ def as_array(result):
     if isinstance(result, dict):
         result = [value for value in result.values() if not isinstance(value, str)]
     if isinstance(result, pl.Series):
-        result = result.to_frame()
+        result = result.head(5000).to_numpy()
     if isinstance(result, pl.DataFrame):
         result = result.drop("g", strict=False).head(5000).to_numpy()
     array = np.atleast_1d(np.asarray(result, dtype=None if hasattr(result, "dtype") else float))
