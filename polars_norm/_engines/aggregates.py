@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -71,10 +72,10 @@ def _checked(fields: dict[str, Array], dtypes: Sequence[pl.DataType]) -> Statist
     low, high = (fields.get(end, fields.get("mean", n)) for end in ("min", "max"))
     flat = ((low == high) & ("min" in fields) | (n == 1)) & np.isfinite(fields.get("mean", low))
     flat &= np.array([[not dtype.is_decimal()] for dtype in dtypes])
-    if "std" in fields:  # a t-statistic magnifies the error of a mean
-        sound = (fields["std"] > abs(fields["mean"]) / 4e3 + 1e-140) & (fields["std"] < 1e140)
+    if "std" in fields:
+        sound = has_sound_moments(fields["mean"], fields["std"])
     else:
-        sound = (high - low > abs(low) / ONE_FLOAT) & np.isfinite(high - low)
+        sound = has_sound_range(low, high)
     blurred = np.array([[is_wide(dtype)] for dtype in dtypes]) & (abs(low) >= EXACT_INTEGERS)
     if not ((sound | flat) & ~blurred | (n == 0)).all():
         return None
@@ -84,6 +85,15 @@ def _checked(fields: dict[str, Array], dtypes: Sequence[pl.DataType]) -> Statist
         stats.mean = Exact(zero, np.where(flat, low, fields["mean"]))
         stats.std = np.where(flat, 0.0, fields["std"])
     return stats
+
+
+def has_sound_moments(mean: Array, std: Array) -> Array:
+    """Whether no offset or magnitude has cost digits. A t-statistic magnifies a mean's error."""
+    return (std > abs(mean) / 4e3 + 1e-140) & (std < 1e140)
+
+
+def has_sound_range(low: Array, high: Array) -> Array:
+    return (high - low > abs(low) / ONE_FLOAT) & (high - low < math.inf)
 
 
 def group_numbers(frame: pl.DataFrame, groups: pl.DataFrame) -> pl.Series:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_norm._engines.blocks.measure import parameters_of
-from polars_norm._engines.blocks.table import Block
+from polars_norm._engines.blocks.table import Block, cut_up, map_blocks
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.columns import col, schema_of, unused_prefix
 from polars_norm._engines.dtypes import as_result, is_narrow, is_wide, split
@@ -33,6 +33,11 @@ from polars_norm._methods.statistics import NATIVE, Statistics
 
 Spread: TypeAlias = Callable[[Array, slice], Array]
 """Takes a value for each column and group, and returns it for some rows."""
+
+_SHORT = 2**13
+"""On columns, or chunks of them, that are shorter than this, NumPy is quicker than a query."""
+_STREAMED = 2**19
+"""Longer columns leave the cache between operations, unless they are streamed."""
 
 
 class Link(NamedTuple):
@@ -84,6 +89,16 @@ class Link(NamedTuple):
         p = {name: pick(x) for name, x in self.parameters.items()}
         listed, known = (pick(cast(Array, x)) for x in (self.listed, self.known))
         return Link(self.method, [self.columns[i] for i in rows], p, listed, known)
+
+    def each(self) -> Iterator[Link]:
+        """Yield the link for each of its columns."""
+        grids = {name: x for name, x in self.parameters.items() if _is_grid(x)}
+        if self.listed is self.known is True and all(x.shape[1] == 1 for x in grids.values()):
+            for i, column in enumerate(self.columns):  # many times quicker than indexing
+                numbers = {name: x.item(i) for name, x in grids.items()}
+                yield Link(self.method, [column], self.parameters | numbers)
+        else:
+            yield from (self.only([i]) for i in range(len(self.columns)))
 
 
 def link_of(
@@ -166,56 +181,76 @@ def on_expression(
         return step(link, Exact(y), group)
 
     first, *others = links[::-1] if inverse else links
-    if dtype == pl.Float32 and not others and _suits_float32(first):
-        return step(first, Exact(x), group)  # half the memory traffic
+    if dtype == pl.Float32 and not others and (narrow := _in_float32(first, inverse)):
+        return step(narrow, Exact(x), group)  # half the memory traffic
     y = step(first, split(x, dtype), group)
     for link in others:
         y = let(partial(later_step, link), y, group)
     return as_result(y, dtype)
 
 
-def _suits_float32(link: Link) -> bool:
-    """Whether Float32 arithmetic with these numbers stays within Float32's accuracy rule."""
+def _in_float32(link: Link, inverse: bool) -> Link | None:
+    """Return the link for Float32 arithmetic, if that stays within Float32's accuracy rule."""
     method, _, p, listed, known = link
-    plain = listed is known is True and all(isinstance(x, float) for x in p.values())
-    if not (plain and isinstance(method, Affine) and 1e-30 < p["scale"] < 1e30):
-        return False
-    center, scale = float(p["center"]), np.float32(p["scale"])
-    if (
-        p["origin"]
-        or "slack" in p
-        or not getattr(method, "_is_binary", True)
-        or p["offset"] not in (-1, 0, 1)
-    ):
-        return False
-    if method._has_ends and scale * (1 / scale) != 1:
-        return False
-    return bool(
-        abs(center) <= 4 * scale or (abs(center) < 1e30 and center == np.float32(center).item())
-    )
+    numbers = listed is known is True and all(isinstance(x, float) for x in p.values())
+    if not (numbers and isinstance(method, Affine) and method._is_plain(p)):
+        return None
+    center, scale = float(p["center"]), float(p["scale"])
+    if not (1e-30 < scale < 1e30 and abs(center) < 1e30 and p["offset"] in (-1, 0, 1)):
+        return None
+    if inverse or abs(center) <= 4 * scale or center == np.float32(center).item():
+        return link._replace(parameters=p | {"scale": cast(Array, np.float32(scale))})
+    return None
 
 
-def suits_polars(methods: Iterable[Method], rows: int, columns: int) -> bool:
+def on_frame(
+    frame: pl.DataFrame, jobs: Sequence[Job], numbers: pl.Series | None, inverse: bool
+) -> list[pl.Series]:
+    """Apply chains to plain columns. `numbers` has the group of each row."""
+    methods = (link.method for job in jobs for link in job.links)
+    if jobs and suits_polars(methods, frame.get_column(jobs[0].inputs[0])):
+        return with_polars(frame, jobs, numbers, inverse)
+    return [y for job in jobs for y in _with_numpy(frame, job, numbers, inverse)]
+
+
+def suits_polars(methods: Iterable[Method], column: pl.Series) -> bool:
     """Whether to leave the arithmetic to Polars: it is quicker where that is light and long."""
-    light = all(NATIVE.issuperset(method._statistics) for method in methods)
-    return light and rows > PIECE and rows * columns > CHUNK
+    long = column.len() > _SHORT * min(column.n_chunks(), _STREAMED // _SHORT)
+    return long and all(NATIVE.issuperset(method._statistics) for method in methods)
 
 
-def on_long_frame(
+def with_polars(
     frame: pl.DataFrame, jobs: Iterable[Job], numbers: pl.Series | None, inverse: bool
 ) -> list[pl.Series]:
-    """Apply chains as expressions. `numbers` has the group of each row."""
     schema, results = schema_of(frame), []
     temp = unused_prefix(schema)
     group = None if numbers is None else pl.col(temp)
     for links, inputs, outputs in jobs:
-        for row, (name, output) in enumerate(zip(inputs, outputs, strict=True)):
-            own = [link.only([row]) for link in links]
-            results.append(
-                on_expression(own, col(name), schema[name], group, inverse).alias(output)
-            )
+        for name, output, *own in zip(inputs, outputs, *map(Link.each, links), strict=True):
+            y = on_expression(own, col(name), schema[name], group, inverse)
+            results.append(y.alias(output))
     data = frame if numbers is None else frame.hstack([numbers.alias(temp)])
-    return data.lazy().select(results).collect(engine="streaming").get_columns()
+    if frame.height > _STREAMED:
+        return data.lazy().select(results).collect(engine="streaming").get_columns()
+    return data.select(results).get_columns()
+
+
+def _with_numpy(
+    frame: pl.DataFrame, job: Job, numbers: pl.Series | None, inverse: bool
+) -> list[pl.Series]:
+    group = None if numbers is None else numbers.to_numpy().astype(np.intp)
+    spread = None if group is None else lambda cells, rows: cells.take(group[rows], axis=1)
+
+    def work(block: Block) -> list[pl.Series]:
+        if len(block.places) == len(job.inputs):
+            return cut_up(on_block(job.links, block, spread, inverse), job.outputs)
+        links = [link.only(block.places) for link in job.links]
+        outputs = [job.outputs[i] for i in block.places]
+        return cut_up(on_block(links, block, spread, inverse), outputs)
+
+    schema = schema_of(frame)
+    parts = map_blocks(work, frame, {name: schema[name] for name in job.inputs})
+    return [y for part in parts for y in part]
 
 
 def on_block(

@@ -48,6 +48,15 @@ def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
     return series[0].to_frame().hstack(series[1:], in_place=True) if series else pl.DataFrame()
 
 
+def get_columns(frame: pl.DataFrame, names: list[str]) -> list[pl.Series]:
+    return frame.get_columns() if names == frame.columns else list(map(frame.get_column, names))
+
+
+def in_order(columns: Iterable[pl.Series], names: Iterable[str]) -> list[pl.Series]:
+    by_name = {column.name: column for column in columns}
+    return [by_name[name] for name in names]
+
+
 def with_series(frame: pl.DataFrame, columns: Iterable[pl.Series]) -> pl.DataFrame:
     """Like `with_columns`, without the cost of planning a query."""
     new = {column.name: column for column in columns}

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polars_norm._engines import aggregates, apply, bridge
+from polars_norm._engines import aggregates, apply, bridge, reductions
 from polars_norm._engines.aggregates import WIDE
-from polars_norm._engines.blocks.groups import Groups, sort_order
+from polars_norm._engines.blocks.groups import NO_KEYS, Groups, sort_order
 from polars_norm._engines.blocks.measure import measure, weights_of
 from polars_norm._engines.blocks.table import Block, block_of, cut_up, map_blocks, to_columns
 from polars_norm._engines.columns import (
@@ -18,6 +18,7 @@ from polars_norm._engines.columns import (
     Schema,
     choose,
     frame_of,
+    in_order,
     key_names,
     output_names,
     schema_of,
@@ -98,7 +99,8 @@ def _transformed(
         with np.errstate(all="ignore"):
             link = apply.link_of(method, names, stats, pl.Float64())
         only = apply.Job([link], names, [outputs[name] for name in names])
-        return apply.on_long_frame(frame, [only], aggregates.group_numbers(frame, keys), False)
+        numbers = aggregates.group_numbers(frame, keys) if by else None
+        return in_order(apply.on_frame(frame, [only], numbers, False), only.outputs)
     groups = Groups.of([frame[name] for name in by], frame.height)
     weights = weights_of(frame, method._weights)
 
@@ -112,13 +114,12 @@ def _transformed(
         links, _, names = job(block)
         return cut_up(apply.on_block(links, block, groups.spread if by else None, False), names)
 
-    if apply.suits_polars([method], frame.height, len(chosen)):
+    if apply.suits_polars([method], frame[next(iter(chosen))]):
         numbers = pl.Series(groups.numbers).cast(pl.UInt32) if by else None
-        found = apply.on_long_frame(frame, map_blocks(job, frame, chosen), numbers, False)
+        found = apply.with_polars(frame, map_blocks(job, frame, chosen), numbers, False)
     else:
         found = [y for part in map_blocks(work, frame, chosen) for y in part]
-    results = {y.name: y for y in found}
-    return [results[outputs[name]] for name in chosen]
+    return in_order(found, [outputs[name] for name in chosen])
 
 
 def _summary(
@@ -150,6 +151,10 @@ def _summary(
 def _quickly(
     frame: pl.DataFrame, chosen: Schema, by: list[str], method: Estimator
 ) -> tuple[pl.DataFrame, Statistics[Array]] | None:
+    """Return the groups and their statistics, where Polars' own are quicker and not in doubt."""
+    if not by and method._weights is None:
+        stats = reductions.of_frame(frame, chosen, method)
+        return None if stats is None else (NO_KEYS, stats)
     if not (aggregates.are_scattered(frame, by) and aggregates.can_stream(method, len(chosen))):
         return None
     found = aggregates.measure(frame.lazy(), by, [(chosen, method._statistics)])

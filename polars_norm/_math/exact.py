@@ -67,7 +67,7 @@ class Exact(Generic[V]):
 
     def scaled(self, center: Exact[V], scale: V, exactly: bool) -> V:
         """Return `(self - center) / scale`. `exactly` asks for 1 where the two sides are equal."""
-        if isinstance(scale, float) and (exactly or scale < 1e-290):
+        if isinstance(scale, float | np.float32) and (exactly or float(scale) < 1e-290):
             return true_divide(self - center, scale)
         return (self - center) / scale
 

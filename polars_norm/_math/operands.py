@@ -48,9 +48,11 @@ def true_divide(x: V, y: V | float) -> V:
 
     Polars divides by a scalar through its reciprocal, but divides a scalar by a column properly.
     """
-    if not isinstance(x, pl.Expr) or (isinstance(y, float) and y * (1 / y) == 1):
+    if not isinstance(x, pl.Expr):
         return x / y
-    return 1.0 / (y / x)
+    if isinstance(y, pl.Expr):
+        return 1.0 / (y / x)
+    return x / float(y) if y * (1 / y) == 1 else 1.0 / (float(y) / x)  # in the precision of `y`
 
 
 def let(formula: Callable[..., V], *values: V | float | None) -> V:
@@ -170,8 +172,9 @@ def between(x: V, low: V | float, high: V | float) -> V:
 def zero_to_one(x: V) -> V:
     if isinstance(x, pl.Expr):
         return x.replace(0.0, 1.0)
-    zero = x == 0
-    return np.where(zero, 1.0, x) if np.any(zero) else x
+    if isinstance(x, float):
+        return x or 1.0
+    return x if x.all() else np.where(x == 0, 1.0, x)
 
 
 def take(table: Array, index: V) -> V:

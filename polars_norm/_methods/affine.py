@@ -10,9 +10,11 @@ from polars_norm._math.exact import EXACT_INTEGERS, Exact
 from polars_norm._math.operands import (
     V,
     between,
+    branch,
     clip,
     constant,
     fill,
+    is_zero,
     minus,
     plus,
     refuse,
@@ -55,6 +57,10 @@ class Affine(Method):
     def _inverse(self, y: V, p: Parameters[V]) -> V:
         return plus(plus(minus(y, p["offset"]) * p["scale"], p["center"]), p["origin"])
 
+    def _is_plain(self, p: Parameters[V]) -> bool:
+        """Whether `_forward`, with these parameters, is just `offset + (x - center) / scale`."""
+        return is_zero(p["origin"])
+
 
 def line(stats: Statistics[V], center: Exact[V] | None, spread: V) -> Parameters[V]:
     """Return the parameters that subtract `center`, if any, and divide by a spread of the data.
@@ -81,7 +87,9 @@ def corrected(stats: Statistics[V], ddof: int) -> V:
     n = stats.n
     if stats.fractional is not None:
         n = refuse(stats.fractional & (n < ddof + 1), _FRACTIONS.format(ddof, ddof + 1), [], n)
-    return where(n > ddof, stats.std * sqrt(n / (stats.n - ddof)), 0.0)
+    return branch(
+        n > ddof, lambda: stats.std * sqrt(n / (stats.n - ddof)), lambda: constant(0.0, n)
+    )
 
 
 def is_line(method: Method) -> bool:
@@ -225,6 +233,9 @@ class MinMax(Affine):
             slack = (b - a) * _SLACK
             y = where(between(y, b - slack, b + slack), b, y)
         return clip(y, a, b) if self.clip else y
+
+    def _is_plain(self, p: Parameters[V]) -> bool:
+        return super()._is_plain(p) and self._is_binary and not ("slack" in p or self.clip)
 
     @property
     def _is_binary(self) -> bool:

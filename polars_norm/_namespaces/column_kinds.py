@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import TypeVar
 
 import polars as pl
 import polars.selectors as cs
 
-from polars_norm._engines import one_step, rank
+from polars_norm._engines import one_step, rank, series
 from polars_norm._engines.columns import col, frame_of
 from polars_norm._engines.dtypes import Build, check_numeric, is_vector, with_dtype
 from polars_norm._engines.native.formulas import checked_weights
-from polars_norm._methods import (
-    Estimator,
-    Method,
-)
+from polars_norm._methods import Estimator, Method
 from polars_norm._methods.summaries import Summary
 from polars_norm._namespaces.column import ColumnNorm, Other, numeric
 from polars_norm._parameters import chains
@@ -62,8 +60,8 @@ class ExprNorm(ColumnNorm[pl.Expr, pl.Expr]):
 class SeriesNorm(ColumnNorm[pl.Series, float | None]):
     """`.norm` on a Series."""
 
-    def __init__(self, series: pl.Series) -> None:
-        self._series = series
+    def __init__(self, column: pl.Series) -> None:
+        self._series = column
 
     def _other(self, argument: str, other: object) -> pl.Expr:
         return pl.lit(self._beside(argument, other))
@@ -73,10 +71,15 @@ class SeriesNorm(ColumnNorm[pl.Series, float | None]):
         return s.to_frame("x").select(build(pl.col("x"), s.dtype, s.name)).to_series().alias(s.name)
 
     def _transform(self, method: Method, weights: Other | None = None) -> pl.Series:
+        plain = weights is None and method._per == "column"
+        if plain and (scaled := series.transform(self._series, method)) is not None:
+            return scaled
         chains.check_column(method, self._series.name, self._series.dtype)
         return chains.transform(*self._as_frame(method, weights), None, "").to_series()
 
     def _summarize(self, method: Summary, weights: Other | None = None) -> float | None:
+        if weights is None and (quick := series.summarize(self._series, method)) is not None:
+            return None if math.isnan(quick) else quick
         check_numeric(self._series.name, self._series.dtype)
         value: float | None = one_step.summarize(*self._as_frame(method, weights), None, "").item()
         return value

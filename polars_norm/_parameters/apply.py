@@ -11,8 +11,15 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_norm._engines import apply as formulas
-from polars_norm._engines.blocks.table import Block, cut_up, map_blocks
-from polars_norm._engines.columns import Frame, Schema, col, schema_of, unused_prefix, with_series
+from polars_norm._engines.columns import (
+    Frame,
+    Schema,
+    col,
+    in_order,
+    schema_of,
+    unused_prefix,
+    with_series,
+)
 from polars_norm._math.operands import alarm, keep
 from polars_norm._parameters import keys
 from polars_norm._parameters.model import Model
@@ -49,7 +56,7 @@ def apply(frame: Frame, model: Model, task: Task, policy: Policy) -> Frame:
             plan.check()
         if policy.fallbacks or not seen:
             return plan.result(False).collect()
-    return with_series(frame, _compute(frame, schema, model, task, group))
+    return with_series(frame, _compute(frame, model, task, group))
 
 
 def _no_fit(frame: Frame) -> Frame:
@@ -80,37 +87,14 @@ def of_column(model: Model, name: str, x: pl.Expr, dtype: pl.DataType, inverse: 
 
 
 def _compute(
-    frame: pl.DataFrame, schema: Schema, model: Model, task: Task, group: pl.Series | None
+    frame: pl.DataFrame, model: Model, task: Task, group: pl.Series | None
 ) -> list[pl.Series]:
     """Transform a frame in which every row's group is among the fitted ones."""
     jobs = [
         formulas.Job(links, *([names[i] for i in places] for names in (task.inputs, task.outputs)))
         for places, links in model.chains(task.fitted)
     ]
-    if formulas.suits_polars((s.method for s in model.steps), frame.height, len(task.inputs)):
-        found = formulas.on_long_frame(frame, jobs, group, task.inverse)
-    else:
-        found = [y for job in jobs for y in _on_blocks(frame, schema, job, group, task.inverse)]
-    results = {y.name: y for y in found}
-    return [results[name] for name in task.outputs]
-
-
-def _on_blocks(
-    frame: pl.DataFrame, schema: Schema, job: formulas.Job, group: pl.Series | None, inverse: bool
-) -> list[pl.Series]:
-    spread: formulas.Spread | None = None
-    if group is not None:
-        numbers = group.to_numpy().astype(np.intp)
-        spread = lambda cells, rows: cells.take(numbers[rows], axis=1)  # noqa: E731
-
-    def work(block: Block) -> list[pl.Series]:
-        whole = len(block.places) == len(job.inputs)
-        links = job.links if whole else [link.only(block.places) for link in job.links]
-        outputs = [job.outputs[i] for i in block.places]
-        return cut_up(formulas.on_block(links, block, spread, inverse), outputs)
-
-    parts = map_blocks(work, frame, {name: schema[name] for name in job.inputs})
-    return [y for part in parts for y in part]
+    return in_order(formulas.on_frame(frame, jobs, group, task.inverse), task.outputs)
 
 
 class _Plan:

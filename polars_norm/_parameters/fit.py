@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from polars_norm._engines import reductions
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.measure import measure, weights_of
 from polars_norm._engines.blocks.sums import Sample
@@ -19,7 +20,7 @@ from polars_norm._engines.columns import Element, Schema, col, schema_of
 from polars_norm._engines.dtypes import in_float64, is_vector
 from polars_norm._math.operands import Array
 from polars_norm._methods import Fixed, Method
-from polars_norm._methods.statistics import MERGEABLE
+from polars_norm._methods.statistics import MERGEABLE, Statistics
 from polars_norm._parameters.apply import Policy, Task
 from polars_norm._parameters.model import Model, Step
 from polars_norm._parameters.vectors import apply
@@ -102,6 +103,8 @@ class _Fitter:
             owners = np.tile(np.arange(self.frame.height), len(plain))
             block = block_of(stacked([self.frame[name] for name in plain]))
             yield self._step(index, block, *self._repeated(owners)).shared_by(list(plain))
+        elif plain and (stats := self._quickly(plain)):
+            yield self._step_of(index, list(plain), plain.values(), stats, self.groups.sizes)
         elif plain:
             sample = self.groups, self.weights, _total(self.groups, self.weights)
             yield from map_blocks(lambda b: self._step(index, b, *sample), self.frame, plain)
@@ -136,9 +139,24 @@ class _Fitter:
     ) -> Step:
         with np.errstate(all="ignore"):
             stats = measure(block, groups, self.method, weights, also=("mean", "std"))
+        return self._step_of(index, block.names, [block.dtype] * len(block.names), stats, total)
+
+    def _quickly(self, chosen: Schema) -> Statistics[Array] | None:
+        if self.groups.keys.width or self.weights is not None or self.method._refusal:
+            return None
+        return reductions.of_frame(self.frame, chosen, self.method, also=("mean", "std"))
+
+    def _step_of(
+        self,
+        index: int,
+        names: Sequence[str],
+        dtypes: Iterable[pl.DataType],
+        stats: Statistics[Array],
+        total: Array,
+    ) -> Step:
         stats.missing = np.maximum(total - stats.n, 0.0)
-        dtypes = [type(block.dtype).__name__] * len(block.names)
-        step = Step.measured(self.method, index, block.names, dtypes, stats)
+        kinds = [type(dtype).__name__ for dtype in dtypes]
+        step = Step.measured(self.method, index, names, kinds, stats)
         if self.finish and self.method._stored:
             return replace(step, fields=step.fields | step.derived(stats))
         return step

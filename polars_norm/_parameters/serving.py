@@ -52,6 +52,8 @@ class Server:
         return result.reshape(data.shape)
 
     def record(self, record: Record, inverse: bool) -> Record | None:
+        if self._lines and not inverse:
+            return self._by_lines(record)
         try:
             values = [record[name] for name in self.columns]
             group = self._group(record) if self.by else None
@@ -78,6 +80,20 @@ class Server:
             return False
         plain = all(x is None or type(x) is t for x, t in zip(key, self._key_types))  # noqa: B905
         return plain and key not in self._covered
+
+    def _by_lines(self, record: Record) -> Record | None:
+        """For one record, Python's own arithmetic takes a third of NumPy's time."""
+        result = record.copy()
+        try:
+            for name, center, scale, offset in self._lines:
+                x = record[name]
+                if type(x) is float or type(x) is int:
+                    result[name] = (x - center) / scale + offset
+                elif x is not None:
+                    return None
+        except (KeyError, OverflowError):
+            return None
+        return result
 
     def _run(self, x: Array, group: slice | None, inverse: bool) -> Array:
         chains = self._chains
@@ -129,6 +145,19 @@ class Server:
     @cached_property
     def _chains(self) -> list[Chain]:
         return self.model.chains(self.columns)
+
+    @cached_property
+    def _lines(self) -> list[tuple[str, float, float, float]]:
+        """Each column's `center`, `scale` and `offset`, if these say all that the fit does."""
+        if self.by or not self._complete:
+            return []
+        lines = []
+        for _, (link, *later) in self._chains:
+            for method, (name,), p, _, _ in link.each():
+                if later or not (isinstance(method, Affine) and method._is_plain(p)):
+                    return []
+                lines.append((name, float(p["center"]), float(p["scale"]), float(p["offset"])))
+        return lines
 
     @cached_property
     def _complete(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
-from polars_norm._engines.columns import Schema, by_dtype
+from polars_norm._engines.columns import Schema, by_dtype, get_columns
 from polars_norm._engines.dtypes import is_narrow, is_wide, split
 from polars_norm._math.exact import EXACT_INTEGERS, Exact, rounded
 from polars_norm._math.operands import PIECE, Array
@@ -46,7 +46,7 @@ class Block:
         """A row for each column, with NaN for null. It is not copied to change its dtype."""
         if self._values is None:
             x = self.column
-            if type(self.dtype) not in _IN_NUMPY or (x.has_nulls() and not self.dtype.is_float()):
+            if type(self.dtype) not in IN_NUMPY or (x.has_nulls() and not self.dtype.is_float()):
                 x = x.cast(pl.Float64)
             if x.len() > PIECE and x.has_nulls():  # then quicker than leaving it to `to_numpy`
                 x = x.alias("x").fill_null(np.nan)
@@ -84,14 +84,14 @@ class Block:
         return flat
 
 
-_IN_NUMPY = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
-_IN_NUMPY |= {pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
+IN_NUMPY = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
+IN_NUMPY |= {pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
 
 
 def map_blocks(work: Callable[[Block], R], frame: pl.DataFrame, chosen: Schema) -> list[R]:
     """Do some work on the chosen columns, a block at a time."""
     names = list(chosen)
-    series = frame.get_columns() if names == frame.columns else list(map(frame.get_column, names))
+    series = get_columns(frame, names)
     width = CHUNK // max(frame.height, 1)
     batches = [same[part] for same in by_dtype(chosen) for part in slices(len(same), width)]
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -19,18 +21,23 @@ CHUNK = 2**17
 def in_threads(work: Callable[[T], R], items: Sequence[T], values: int) -> list[R]:
     """Map over the items, which hold this many values in all. NaN and infinities are data here."""
 
-    @np.errstate(all="ignore")
-    def quiet(item: T) -> R:
-        np.setbufsize(1024)  # NumPy copies rows that are shorter than this; `errstate` resets it
-        return work(item)
+    def quietly(some: Sequence[T]) -> list[R]:
+        with np.errstate(all="ignore"):
+            np.setbufsize(1024)  # NumPy copies rows that are shorter; `errstate` resets this
+            return list(map(work, some))
 
     if len(items) < 2 or values < 4 * CHUNK or threading.current_thread().name.startswith(__name__):
-        return list(map(quiet, items))
+        return quietly(items)
     # Once it has freed a block this large, glibc stops returning each piece's intermediates to
     # the system, from which they would come back as page faults. The block is never touched.
     np.empty(24 * CHUNK)
-    with ThreadPoolExecutor(pl.thread_pool_size(), __name__) as pool:
-        return list(pool.map(quiet, items))
+    return [result for (result,) in _pool(os.getpid()).map(quietly, zip(items))]
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Return the pool of a process. A fork needs its own, since it inherits no threads."""
+    return ThreadPoolExecutor(pl.thread_pool_size(), __name__)
 
 
 def slices(total: int, length: int) -> list[slice]:

@@ -16,6 +16,7 @@ from polars_norm._engines.columns import (
     Frame,
     Schema,
     choose,
+    in_order,
     key_names,
     output_names,
     schema_of,
@@ -66,8 +67,7 @@ def on_frame(
             )
             for stat, x in zip(stats, layers[1:], strict=True):
                 found += to_columns(x, [name + stat for name in block.names])
-        by_name = {column.name: column for column in found}
-        return [by_name[name] for name in outputs(names)]
+        return in_order(found, outputs(names))
 
     if isinstance(frame, pl.DataFrame):
         return with_series(frame, compute(frame, list(chosen)))
