@@ -43,7 +43,7 @@ def test_an_array_keeps_its_shape_and_is_not_changed(shape, dtype):
     before, wide = array.copy(), FITTED.wide().row(0)
     result = FITTED.transform(array)
     assert result.dtype == (np.float32 if dtype in ("f4", "f2") else np.float64)
-    np.testing.assert_allclose(result, (array - np.array(wide[::3])) / wide[1::3], rtol=1e-6)
+    np.testing.assert_allclose(result, (array - np.array(wide[::3])) / wide[1::3], 1e-6, 1e-6)
     np.testing.assert_array_equal(array, before)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
+from polars_norm._engines.blocks.groups import lie_in_runs
 from polars_norm._engines.blocks.table import to_floats
 from polars_norm._engines.blocks.threads import CHUNK
 from polars_norm._engines.columns import Schema, col, frame_of, numbered_names
@@ -35,10 +36,10 @@ def can_stream(method: Estimator, columns: int) -> bool:
 
 def are_scattered(frame: pl.DataFrame, by: Sequence[str]) -> bool:
     """Whether a long frame has a few interleaved groups, which Polars sums twice as fast."""
-    if not by or frame.height <= CHUNK:
+    keys = [frame[name] for name in by]
+    if not by or frame.height <= CHUNK or lie_in_runs(keys):
         return False
-    head = numbered_names(frame[name].head(CHUNK // 8) for name in by)
-    return head.n_unique() < 2000 and head.select(pl.struct(pl.all()).rle().len()).item() > 4000
+    return numbered_names(key.slice(0, CHUNK // 8) for key in keys).n_unique() < 2000
 
 
 def measure(

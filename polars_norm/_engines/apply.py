@@ -20,10 +20,12 @@ from polars_norm._math.operands import (
     Array,
     V,
     is_finite,
+    is_large,
     is_zero,
     keep,
     let,
     somewhere,
+    surely,
     uniform,
     where,
 )
@@ -180,27 +182,35 @@ def on_expression(
     def later_step(link: Link, y: pl.Expr, group: pl.Expr | None) -> pl.Expr:
         return step(link, Exact(y), group)
 
-    first, *others = links[::-1] if inverse else links
-    if dtype == pl.Float32 and not others and (narrow := _in_float32(first, inverse)):
+    if dtype == pl.Float32 and (narrow := in_float32(links, inverse)):
         return step(narrow, Exact(x), group)  # half the memory traffic
+    first, *others = links[::-1] if inverse else links
     y = step(first, split(x, dtype), group)
     for link in others:
         y = let(partial(later_step, link), y, group)
     return as_result(y, dtype)
 
 
-def _in_float32(link: Link, inverse: bool) -> Link | None:
-    """Return the link for Float32 arithmetic, if that stays within Float32's accuracy rule."""
+def in_float32(links: Sequence[Link], inverse: bool) -> Link | None:
+    """Return a chain for Float32 arithmetic, if that stays within Float32's accuracy rule."""
+    link = links[0]
     method, _, p, listed, known = link
-    numbers = listed is known is True and all(isinstance(x, float) for x in p.values())
-    if not (numbers and isinstance(method, Affine) and method._is_plain(p)):
+    if len(links) > 1 or not (listed is known is True and isinstance(method, Affine)):
         return None
-    center, scale = float(p["center"]), float(p["scale"])
-    if not (1e-30 < scale < 1e30 and abs(center) < 1e30 and p["offset"] in (-1, 0, 1)):
+    center, scale, offset = p["center"], p["scale"], p["offset"]
+    ordinary = (
+        (scale > 1e-30)
+        & (scale < 1e30)
+        & (abs(center) < 1e30)
+        & ((abs(offset) == 1) | (offset == 0))
+    )
+    if not (method._is_plain(p) and surely(ordinary)):
         return None
-    if inverse or abs(center) <= 4 * scale or center == np.float32(center).item():
-        return link._replace(parameters=p | {"scale": cast(Array, np.float32(scale))})
-    return None
+    near = (abs(center) <= 4 * scale) | inverse
+    if not (surely(near) or np.all(near | (np.float64(center) == np.float32(center)))):
+        return None
+    arrays = {name: x.astype(np.float32) for name, x in p.items() if _is_grid(x)}
+    return link._replace(parameters=p | {"scale": cast(Array, np.float32(scale))} | arrays)
 
 
 def on_frame(
@@ -216,7 +226,11 @@ def on_frame(
 def suits_polars(methods: Iterable[Method], column: pl.Series) -> bool:
     """Whether to leave the arithmetic to Polars: it is quicker where that is light and long."""
     long = column.len() > _SHORT * min(column.n_chunks(), _STREAMED // _SHORT)
-    return long and all(NATIVE.issuperset(method._statistics) for method in methods)
+    return long and _is_light(methods)
+
+
+def _is_light(methods: Iterable[Method]) -> bool:
+    return all(NATIVE.issuperset(method._statistics) for method in methods)
 
 
 def with_polars(
@@ -265,9 +279,11 @@ def results(links: Sequence[Link], block: Block, spread: Spread | None, inverse:
     values = block.values
     exact = is_wide(block.dtype) and somewhere(links[0].parameters.get("origin", 0.0) != 0)
     rest = block.rest if exact and not inverse else 0.0
+    narrow = values.dtype == np.float32 and is_large(values) and in_float32(links, inverse)
+    links = [narrow] if narrow else links
 
     def piece(rows: slice) -> Array:
-        x = values[:, rows].astype(float, copy=False)
+        x = values[:, rows].astype(np.float32 if narrow else float, copy=False)
         lost = rest if isinstance(rest, float) else rest[:, rows]
         by_row = None if spread is None else lambda cells: spread(cells, rows)
         return on_array(links, rounded(x, lost), by_row, inverse)
@@ -275,7 +291,9 @@ def results(links: Sequence[Link], block: Block, spread: Spread | None, inverse:
     def work(rows: slice) -> None:
         y[:, rows] = piece(rows)
 
-    length = CHUNK // len(values) if block.layout == "F" else max(PIECE // len(values), 4096)
+    # Threads wait for each other between NumPy's calls, so light formulas take larger pieces.
+    size = 2 * CHUNK if _is_light(link.method for link in links) else PIECE
+    length = max(size // len(values), 1 if block.layout == "F" else 4096)
     pieces = slices(block.shape[1], length)
     if len(pieces) == 1:
         with np.errstate(all="ignore"):

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polars_norm._engines import aggregates, apply, bridge, reductions
+from polars_norm._engines import aggregates, apply, bridge, reductions, runs
 from polars_norm._engines.aggregates import WIDE
 from polars_norm._engines.blocks.groups import NO_KEYS, Groups, sort_order
 from polars_norm._engines.blocks.measure import measure, weights_of
 from polars_norm._engines.blocks.table import Block, block_of, cut_up, map_blocks, to_columns
+from polars_norm._engines.blocks.threads import CHUNK
 from polars_norm._engines.columns import (
     By,
     Frame,
     Schema,
     choose,
     frame_of,
+    get_columns,
     in_order,
     key_names,
     output_names,
@@ -103,6 +105,9 @@ def _transformed(
         return in_order(apply.on_frame(frame, [only], numbers, False), only.outputs)
     groups = Groups.of([frame[name] for name in by], frame.height)
     weights = weights_of(frame, method._weights)
+    if by and groups.in_runs and weights is None and frame.height > CHUNK:
+        scaled = runs.scale(get_columns(frame, list(chosen)), groups.sizes, method)
+        return [y.alias(outputs[name]) for y, name in zip(scaled, chosen, strict=True)]
 
     def job(block: Block) -> apply.Job:
         link = apply.link_of(

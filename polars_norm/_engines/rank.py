@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_norm._engines.blocks.groups import gather
-from polars_norm._engines.blocks.table import Block, block_of
+from polars_norm._engines.blocks.table import block_of
 from polars_norm._engines.blocks.threads import in_threads
 from polars_norm._engines.columns import (
     By,
@@ -37,10 +37,8 @@ def rank(frame: Frame, columns: Selection, output: str, by: By, suffix: str) -> 
     chosen = choose(columns, schema, keys)
     outputs = output_names(chosen, suffix, schema)
     if isinstance(frame, pl.DataFrame) and not keys:
-        blocks = [block_of(frame[name]) for name in chosen]
-        ranked = in_threads(
-            lambda block: _of_block(block, output), blocks, frame.height * len(blocks)
-        )
+        size = frame.height * len(chosen)
+        ranked = in_threads(lambda name: of_column(frame[name], output), list(chosen), size)
         return with_series(frame, map(pl.Series.alias, ranked, outputs))
     results = (_ranks(col(name), dtype, output) for name, dtype in chosen.items())
     results = (y.over([*map(col, keys)]) if keys else y for y in results)
@@ -58,8 +56,10 @@ def _ends(x: V, output: str) -> V:
     return x if output == "normal" else clip(x, 0.0, 1.0)
 
 
-def _of_block(block: Block, output: str) -> pl.Series:
+@np.errstate(all="ignore")
+def of_column(column: pl.Series, output: str) -> pl.Series:
     """NumPy sorts about twice as fast as Polars ranks."""
+    block = block_of(column)
     x = block.values[0] if is_zero(block.rest) else pack(block.exact())[0]
     y, finite = np.empty(x.size), np.isfinite(x)
     if finite.all():

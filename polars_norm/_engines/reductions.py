@@ -14,14 +14,19 @@ import polars as pl
 
 from polars_norm._engines.aggregates import WIDE, has_sound_moments, has_sound_range
 from polars_norm._engines.blocks.table import IN_NUMPY
-from polars_norm._engines.blocks.threads import in_threads
+from polars_norm._engines.blocks.threads import CHUNK, in_threads
 from polars_norm._engines.columns import Schema, get_columns
 from polars_norm._math.exact import EXACT_INTEGERS, ONE_FLOAT, Exact
 from polars_norm._math.operands import PIECE, Array, constant
 from polars_norm._methods import Estimator
-from polars_norm._methods.statistics import EXTREMES, LOCATIONS, MERGEABLE, MOMENTS, Statistics
-
-_REDUCIBLE = MERGEABLE | {"moment", "median", "iqr", "low", "high"}
+from polars_norm._methods.statistics import (
+    EXTREMES,
+    LOCATIONS,
+    MOMENTS,
+    NATIVE,
+    Statistics,
+    quantile_levels,
+)
 
 
 def of_frame(
@@ -30,9 +35,11 @@ def of_frame(
     """Return a row of statistics for each column, unless any is in doubt or blocks are quicker."""
     wanted = frozenset((*method._statistics, *also))
     sorts = not wanted <= MOMENTS | EXTREMES
-    if len(chosen) > WIDE or not wanted <= _REDUCIBLE or (sorts and frame.height < PIECE // 8):
+    if len(chosen) > WIDE or not wanted <= NATIVE or (sorts and frame.height < PIECE // 8):
         return None
     columns = get_columns(frame, list(chosen))
+    if frame.height > 8 * CHUNK and not sorts and all(map(_is_array, columns)):
+        return None  # NumPy takes all statistics in one read
     size = frame.height * len(columns)
     rows = in_threads(lambda column: _reduced(column, method, wanted), columns, size)
     if None in rows:
@@ -55,9 +62,13 @@ def as_statistics(found: Mapping[str, Any]) -> Statistics[Array]:
     return stats
 
 
+def _is_array(column: pl.Series) -> bool:
+    return column.dtype == pl.Float64 and column.n_chunks() == 1 and not column.has_nulls()
+
+
 def _reduced(x: Any, method: Estimator, wanted: frozenset[str]) -> dict[str, float] | None:
     kind, options = type(x.dtype), vars(method)
-    if kind not in IN_NUMPY or not wanted <= _REDUCIBLE or options.get("order", 0) > 4:
+    if kind not in IN_NUMPY or not wanted <= NATIVE or options.get("order", 0) > 4:
         return None
     if wanted == EXTREMES:  # which skip NaN, and then `n` need only tell whether there are any
         found, sound = {"n": float(x.count())}, True
@@ -99,10 +110,12 @@ def _add_moments(
 def _add_quantiles(
     x: Any, options: Mapping[str, Any], wanted: frozenset[str], found: dict[str, float]
 ) -> bool:
-    if not wanted.isdisjoint(("low", "high", "iqr")):
-        low, high = (x.quantile(level, "linear") for level in options["quantile_range"])
-        found |= {"low": low, "high": high, "iqr": high - low}
-    if "median" not in wanted:
-        return True
-    found["median"] = median = x.median()
-    return bool(abs(median) < min(ONE_FLOAT * found.get("iqr", 0.0), EXACT_INTEGERS))
+    levels = quantile_levels(options, wanted)
+    if levels:
+        found |= zip(levels, x.quantile([*levels.values()], "linear"), strict=True)
+    if "iqr" in wanted:
+        found["iqr"] = found["high"] - found["low"]
+    if "mad" in wanted:
+        found["mad"] = (x - found["median"]).alias("x").abs().median()
+    spread = found.get("mad", found.get("iqr", 0.0))
+    return "median" not in found or abs(found["median"]) < min(ONE_FLOAT * spread, EXACT_INTEGERS)

@@ -31,6 +31,10 @@ def is_zero(x: object) -> bool:
     return type(x) is float and x == 0.0
 
 
+def is_large(x: object) -> bool:
+    return isinstance(x, np.ndarray) and x.size > PIECE
+
+
 def plus(x: V, y: V | float) -> V:
     return x if is_zero(y) else cast(V, y) if is_zero(x) else x + y
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Generic, Literal, TypeAlias
+from collections.abc import Mapping
+from typing import Any, Generic, Literal, TypeAlias
 
 from polars_norm._math.exact import Exact
 from polars_norm._math.operands import Array, V
@@ -58,3 +59,11 @@ class Statistics(Generic[V]):
 
     Every engine sets it, unless no data is noise.
     """
+
+
+def quantile_levels(options: Mapping[str, Any], wanted: frozenset[str]) -> dict[str, float]:
+    """Return the level of each quantile that these statistics need, given a method's options."""
+    levels = {} if wanted.isdisjoint(("median", "mad")) else {"median": 0.5}
+    if not wanted.isdisjoint(("low", "high", "iqr")):
+        levels["low"], levels["high"] = options["quantile_range"]
+    return levels

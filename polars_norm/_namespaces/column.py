@@ -10,8 +10,8 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 import polars as pl
 
 from polars_norm._engines import rank, unit
-from polars_norm._engines.dtypes import Build, check_numeric
-from polars_norm._engines.windows import kinds, score
+from polars_norm._engines.dtypes import Build
+from polars_norm._engines.windows import kinds
 from polars_norm._methods import (
     BoxCox,
     MaxAbs,
@@ -360,14 +360,12 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
                 "leave them out, or call this on the frame"
             )
         several = order_by if isinstance(order_by, list | tuple) else [order_by]
-        order = [self._other("order_by", other) for other in several if other is not None]
+        order = [other for other in several if other is not None]
         window.check_order(order)
-        return self._apply(
-            numeric(lambda x, dtype, _: score.on_expression(window, x, dtype, order))
-        )
+        return self._score(window, order)
 
     @abstractmethod
-    def _other(self, argument: str, other: object) -> pl.Expr: ...
+    def _score(self, window: kinds.Window, order_by: Sequence[object]) -> Column: ...
 
     @abstractmethod
     def _apply(self, build: Build) -> Column: ...
@@ -380,11 +378,3 @@ class ColumnNorm(ABC, Generic[Column, Scalar]):
 
     @abstractmethod
     def _summarize(self, method: Summary, weights: Other | None = None) -> Scalar: ...
-
-
-def numeric(build: Build) -> Build:
-    def checked(x: pl.Expr, dtype: pl.DataType, name: str) -> pl.Expr:
-        check_numeric(name, dtype)
-        return build(x, dtype, name)
-
-    return checked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -10,15 +11,26 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_norm._engines import one_step, rank, series
+from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.columns import col, frame_of
 from polars_norm._engines.dtypes import Build, check_numeric, is_vector, with_dtype
 from polars_norm._engines.native.formulas import checked_weights
+from polars_norm._engines.windows import score
+from polars_norm._engines.windows.kinds import Window
 from polars_norm._methods import Estimator, Method
 from polars_norm._methods.summaries import Summary
-from polars_norm._namespaces.column import ColumnNorm, Other, numeric
+from polars_norm._namespaces.column import ColumnNorm, Other
 from polars_norm._parameters import chains
 
 M = TypeVar("M", bound=Estimator)
+
+
+def numeric(build: Build) -> Build:
+    def checked(x: pl.Expr, dtype: pl.DataType, name: str) -> pl.Expr:
+        check_numeric(name, dtype)
+        return build(x, dtype, name)
+
+    return checked
 
 
 class ExprNorm(ColumnNorm[pl.Expr, pl.Expr]):
@@ -50,6 +62,12 @@ class ExprNorm(ColumnNorm[pl.Expr, pl.Expr]):
     def _rank(self, output: str) -> pl.Expr:
         return self._apply(numeric(lambda x, dtype, _: rank.on_expression(x, dtype, output)))
 
+    def _score(self, window: Window, order_by: Sequence[object]) -> pl.Expr:
+        order = [self._other("order_by", other) for other in order_by]
+        return self._apply(
+            numeric(lambda x, dtype, _: score.on_expression(window, x, dtype, order))
+        )
+
     def _weights(self, weights: Other | None) -> pl.Expr | None:
         if weights is None:
             return None
@@ -62,9 +80,6 @@ class SeriesNorm(ColumnNorm[pl.Series, float | None]):
 
     def __init__(self, column: pl.Series) -> None:
         self._series = column
-
-    def _other(self, argument: str, other: object) -> pl.Expr:
-        return pl.lit(self._beside(argument, other))
 
     def _apply(self, build: Build) -> pl.Series:
         s = self._series
@@ -86,7 +101,14 @@ class SeriesNorm(ColumnNorm[pl.Series, float | None]):
 
     def _rank(self, output: str) -> pl.Series:
         check_numeric(self._series.name, self._series.dtype)
-        return rank.rank(self._series.to_frame(), None, output, None, "").to_series()
+        return rank.of_column(self._series, output).alias(self._series.name)
+
+    def _score(self, window: Window, order_by: Sequence[object]) -> pl.Series:
+        s, order = self._series, [self._beside("order_by", other) for other in order_by]
+        check_numeric(s.name, s.dtype)
+        for times in order:
+            window.check_times(times.name, times.dtype)
+        return score.on_columns(window, [s, *order], Groups.of([], s.len())).alias(s.name)
 
     def _as_frame(self, method: M, weights: Other | None) -> tuple[pl.DataFrame, M]:
         s = self._series

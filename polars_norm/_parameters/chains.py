@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import polars as pl
-import polars.selectors as cs
 
-from polars_norm._engines import bridge, one_step, rows
+from polars_norm._engines import bridge, one_step, runs
 from polars_norm._engines.blocks.groups import NO_KEYS, Groups
 from polars_norm._engines.columns import (
     By,
@@ -22,7 +21,14 @@ from polars_norm._engines.columns import (
     weight_names,
     with_series,
 )
-from polars_norm._engines.dtypes import check_numeric, in_float64, is_vector, result_dtype
+from polars_norm._engines.dtypes import (
+    check_numeric,
+    in_float64,
+    innermost,
+    is_narrow,
+    is_vector,
+    result_dtype,
+)
 from polars_norm._methods import Fixed, Method
 from polars_norm._parameters.apply import Policy, Task
 from polars_norm._parameters.fit import Choice, fit_rows
@@ -54,16 +60,19 @@ def fit_transform(frame: Frame, methods: Sequence[Method], by: By, suffix: str) 
     schema = schema_of(frame)
     keys, _, choices = resolve(schema, methods, by)
     picked = {name: dtype for _, chosen in choices for name, dtype in chosen.items()}
-    outputs = output_names(picked, suffix, schema)
+    output_names(picked, suffix, schema)
     # A chain runs in Float64 from end to end.
-    data = frame.with_columns(in_float64(col(n), t).alias(n + suffix) for n, t in picked.items())
+    narrow = {n: t for n, t in picked.items() if is_narrow(innermost(t))}
+    data = frame
+    if copied := picked if suffix else narrow:
+        data = data.with_columns(in_float64(col(n), t).alias(n + suffix) for n, t in copied.items())
     for method, chosen in choices:
         now = schema_of(data)
         data = _step(
             data, now, method, {name + suffix: now[name + suffix] for name in chosen}, keys, ""
         )
-    dtypes = zip(outputs, map(result_dtype, picked.values()), strict=True)
-    return data.cast({cs.by_name(name): dtype for name, dtype in dtypes})
+    casts = [col(name + suffix).cast(result_dtype(dtype)) for name, dtype in narrow.items()]
+    return data.with_columns(casts) if casts else data
 
 
 def _step(
@@ -97,7 +106,7 @@ def _in_memory(
 ) -> list[pl.Series]:
     names, outputs = list(chosen), [name + suffix for name in chosen]
     if method._per == "row":
-        return rows.transform(frame, dict(zip(names, outputs, strict=True)), method)
+        return runs.per_row(frame, dict(zip(names, outputs, strict=True)), method)
     if not frame.height:
         return [pl.Series(name + suffix, dtype=result_dtype(t)) for name, t in chosen.items()]
     model = fit_rows(frame, [(method, chosen)], by)

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_norm._engines.apply import on_array
+from polars_norm._engines.apply import in_float32, on_array
 from polars_norm._engines.blocks.table import fits_float
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.columns import frame_of
 from polars_norm._math.exact import Exact
-from polars_norm._math.operands import Array
+from polars_norm._math.operands import Array, is_large
 from polars_norm._methods import Affine
 from polars_norm._parameters.model import Chain, Model
 
@@ -45,8 +45,14 @@ class Server:
         rows = np.atleast_2d(data)
         result = np.empty_like(rows, dtype=np.float32 if kind in "ef" else np.float64)
 
+        chain, *others = self._chains
+        narrow = kind == "f" and is_large(rows) and not others and in_float32(chain.links, inverse)
+
         def work(batch: slice) -> None:
-            result[batch] = self._run(rows[batch].T.astype(float, copy=False), None, inverse).T
+            if narrow:
+                result[batch] = on_array([narrow], Exact(rows[batch].T), None, inverse).T
+            else:
+                result[batch] = self._run(rows[batch].T.astype(float, copy=False), None, inverse).T
 
         in_threads(work, slices(len(rows), CHUNK // rows.shape[1]), rows.size)
         return result.reshape(data.shape)

@@ -11,7 +11,15 @@ import polars.selectors as cs
 from polars_norm._engines import apply as formulas
 from polars_norm._engines import bridge
 from polars_norm._engines.blocks.vectors import DENSE, Vectors, wrong_length
-from polars_norm._engines.columns import Element, Frame, col, frame_of, schema_of, unused_prefix
+from polars_norm._engines.columns import (
+    Element,
+    Frame,
+    col,
+    frame_of,
+    schema_of,
+    unused_prefix,
+    with_series,
+)
 from polars_norm._engines.dtypes import inner_of, is_vector, result_dtype
 from polars_norm._math.operands import alarm, keep
 from polars_norm._parameters import apply as plain
@@ -24,13 +32,15 @@ def apply(frame: Frame, model: Model, task: Task, policy: Policy) -> Frame:
     schema = schema_of(frame)
     if not model.has_vectors and all(schema[name].is_numeric() for name in task.inputs):
         return plain.apply(frame, model, task, policy)
+    expected = expected_of(model, dict(zip(task.inputs, task.fitted, strict=True)), schema)
+    if task.inputs == task.outputs:
+        return _by_kind(retyped(frame, expected), model, task, policy)
     # Empty inputs are retyped, but beside results with a suffix they must stay as they came.
     names = list(dict.fromkeys(list(schema) + task.outputs))
     kept = [name for name in task.inputs if name not in task.outputs]
     copies = [f"{unused_prefix(names)}{i}" for i in range(len(kept))]
     data = frame.with_columns(map(pl.Expr.alias, map(col, kept), copies))
-    pairs = dict(zip(task.inputs, task.fitted, strict=True))
-    data = _by_kind(retyped(data, expected_of(model, pairs, schema)), model, task, policy)
+    data = _by_kind(retyped(data, expected), model, task, policy)
     restored = data.with_columns(map(pl.Expr.alias, map(pl.col, copies), kept))
     return restored.select(cs.by_name(names))
 
@@ -49,14 +59,17 @@ def _by_kind(data: Frame, model: Model, task: Task, policy: Policy) -> Frame:
         if isinstance(data, pl.LazyFrame):
             data = _in_plan(data, model, one, policy)
         else:
-            data = data.with_columns(_scaled(data, model, one, policy))
+            data = with_series(data, [_scaled(data, model, one, policy)])
     return data
 
 
 def _elements(model: Model, policy: Policy, source: str) -> list[str]:
     """Return the fitted columns for a vector: one for each position, or one for them all."""
     columns = model.sources[source]
-    if columns not in ([source], [Element(source, i) for i in range(len(columns))]):
+    if [getattr(name, "position", None) for name in columns] not in (
+        [None],
+        [*range(len(columns))],
+    ):
         raise ValueError(f"the fit lacks some positions of column `{source}`; keep all of its rows")
     if any(fallback.sources[source] != columns for fallback in policy.fallbacks):
         raise ValueError(

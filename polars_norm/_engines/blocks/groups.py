@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from threading import Lock
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class Piece(NamedTuple):
         return part if self.order is None else gather(part, self.order)
 
     def reduce(self, how: np.ufunc, x: Array) -> Array:
+        if self.starts.size > 1 and len(x) == 1:  # only in one dimension is the GIL released
+            return how.reduceat(x[0], self.starts)[None]
         if self.starts.size > 1:
             return how.reduceat(x, self.starts, axis=1)
         if how is np.add and x.dtype == float:
@@ -42,9 +45,7 @@ class Piece(NamedTuple):
     def dot(self, x: Array, y: Array) -> Array:
         if self.starts.size > 1:
             return self.reduce(np.add, x * y)
-        # `einsum` releases the GIL and, unlike `dot`, starts no BLAS threads.
-        total: Array = np.einsum("ij,ij->i", x, y)[:, None]
-        return total
+        return _row_dots(x, y)[:, None]
 
     def spread(self, cells: Array) -> Array:
         """Return each group's value on its rows."""
@@ -77,7 +78,7 @@ class Groups:
         self.firsts = self.starts if firsts is None else firsts
         self.rows: int = ends.item(-1) if self.count else 0
         self._lock = Lock()
-        self._pieces: dict[int, list[Piece]] = {}
+        self._pieces: dict[tuple[int, int], Piece] = {}
         if numbers is not None:
             self.numbers = numbers
 
@@ -87,8 +88,10 @@ class Groups:
             return cls(np.array([rows]))
         plain = numbered_names(keys)
         heads = None
-        if rows > CHUNK and _run_starts(plain.head(1000)).size < 300:  # hash one row per run
+        if rows > CHUNK and lie_in_runs(keys):  # hash one row per run
             heads = _run_starts(plain)
+            if plain[heads].is_unique().all():
+                return cls(np.diff(heads, append=rows), frame_of(key[heads] for key in keys))
         numbers, firsts = _numbered(plain if heads is None else plain[heads])
         firsts = firsts if heads is None else heads[firsts]
         distinct = frame_of(key[firsts] for key in keys)
@@ -134,14 +137,11 @@ class Groups:
         widths, heights = np.unique(padded, return_counts=True)
         return members, firsts, list(zip(heights.tolist(), widths.tolist(), strict=True))
 
-    def pieces(self, columns: int) -> list[Piece]:
-        """Return the rows in pieces that fit the cache, as far as the groups allow."""
-        length = max(2 * CHUNK // columns, 256) if self.in_runs else max(CHUNK, 64 * self.count)
+    def pieces(self, width: int) -> list[Piece]:
+        """Return rows of this many values in pieces that fit the cache, as far as groups allow."""
+        length = max(2 * CHUNK // width, 256) if self.in_runs else max(CHUNK, 64 * self.count)
         length = min(length, self.rows)
-        with self._lock:  # or each thread would arrange them
-            if length not in self._pieces:
-                self._pieces[length] = list(map(self._piece, slices(self.rows, length)))
-        return self._pieces[length]
+        return list(map(self._piece, slices(self.rows, length)))
 
     def spread(self, cells: Array, rows: slice = slice(None)) -> Array:
         """Return each group's value on some rows, in a shape that goes with a block."""
@@ -152,6 +152,12 @@ class Groups:
         return cells.take(self.numbers[rows], axis=1, mode="wrap")
 
     def _piece(self, rows: slice) -> Piece:
+        with self._lock:  # or each thread would arrange it
+            if (ends := (rows.start, rows.stop)) not in self._pieces:
+                self._pieces[ends] = self._arranged(rows)
+        return self._pieces[ends]
+
+    def _arranged(self, rows: slice) -> Piece:
         if rows.stop - rows.start == self.rows and self.sizes.all():
             return Piece(rows, self.order, slice(None), self.starts, self.sizes)
         if self.in_runs:
@@ -167,6 +173,18 @@ class Groups:
         return Piece(rows, order, present, sizes.cumsum() - sizes, sizes)
 
 
+def _row_dots(x: Array, y: Array) -> Array:
+    """BLAS is three times as fast as `einsum`. On short rows it starts no threads of its own."""
+    length = x.shape[1]
+    if length < 32 or x.strides[1] != x.itemsize:
+        return np.asarray(np.einsum("ij,ij->i", x, y))
+    if length < 8192:
+        return np.asarray(np.vecdot(x, y))
+    whole, shape = length // 128 * 128, (len(x), -1, 128)
+    parts = np.vecdot(x[:, :whole].reshape(shape), y[:, :whole].reshape(shape))
+    return np.asarray(parts.sum(axis=1) + np.vecdot(x[:, whole:], y[:, whole:]))
+
+
 def gather(x: Array, order: Array) -> Array:
     """Return `x[..., order]`. Reading `x` in turn first brings it into the cache much sooner."""
     x[..., ::8].sum()
@@ -174,8 +192,13 @@ def gather(x: Array, order: Array) -> Array:
 
 
 def _run_starts(keys: pl.DataFrame) -> Array:
-    changed = pl.any_horizontal(pl.all().ne_missing(pl.all().shift())).slice(1)
-    return np.append(0, keys.select(changed.arg_true()).to_series().to_numpy().astype(np.intp) + 1)
+    changed = reduce(or_, (key.slice(1).ne_missing(key.slice(0, len(key) - 1)) for key in keys))
+    return np.append(0, changed.arg_true().to_numpy().astype(np.intp) + 1)
+
+
+def lie_in_runs(keys: Sequence[pl.Series]) -> bool:
+    """Whether the first rows of some long keys mostly repeat the row before."""
+    return all((key.slice(0, 1000) != key.slice(1, 1000)).sum() < 300 for key in keys)
 
 
 def _numbered(keys: pl.DataFrame) -> tuple[Array, Array]:

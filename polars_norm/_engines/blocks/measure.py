@@ -10,7 +10,6 @@ import polars as pl
 from polars_norm._engines.blocks import quantiles, sums
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.table import Block, to_floats
-from polars_norm._engines.blocks.threads import CHUNK
 from polars_norm._engines.dtypes import is_narrow, is_wide
 from polars_norm._math.exact import EXACT_INTEGERS, ONE_FLOAT, Exact, cut, noise_of
 from polars_norm._math.operands import Array, is_zero, refuse, uniform, zero_to_one
@@ -46,10 +45,6 @@ def measure(
     wanted = frozenset((*method._statistics, *also))
     if isinstance(method, Method) and method._refusal:
         method._checked(block.values, block.names)
-    alone = len(block.names) == groups.count == 1 and groups.rows > CHUNK // 2
-    if alone and weights is None and block.column.has_nulls():  # cheaper than masking
-        block = Block(block.names, block.places, block.column.alias("x").drop_nulls())
-        groups = Groups.of([], block.shape[1])
     rest = (lambda: block.rest) if is_wide(block.dtype) else None
     values = block.values if wanted <= MERGEABLE else block.values.astype(float, copy=False)
     sample, stats = sums.Sample(values, groups, rest, weights), Statistics[Array]()

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from polars_norm._engines.blocks.groups import Groups
-from polars_norm._engines.blocks.selection import select
 from polars_norm._engines.blocks.sums import Sample
-from polars_norm._engines.blocks.threads import CHUNK
 from polars_norm._math.exact import EXACT_INTEGERS, ONE_FLOAT, Exact, cut, pack, rounded, unpack
 from polars_norm._math.operands import Array, is_zero
 from polars_norm._methods import Estimator
-from polars_norm._methods.statistics import Statistics
+from polars_norm._methods.statistics import Statistics, quantile_levels
 
 Kth: TypeAlias = Callable[[Array], Array]
 """Returns each cell's k-th smallest value, for an array of k whose last axes are the cells."""
@@ -34,9 +31,7 @@ def set_quantiles(
     kth: Kth, method: Estimator, wanted: frozenset[str], stats: Statistics[Array]
 ) -> None:
     """Set the median and the two quantiles, as far as they are wanted."""
-    levels = {"median": 0.5} if not wanted.isdisjoint(("median", "mad")) else {}
-    if not wanted.isdisjoint(("low", "high", "iqr")):
-        levels["low"], levels["high"] = vars(method)["quantile_range"]
+    levels = quantile_levels(vars(method), wanted)
     vars(stats).update(zip(levels, quantiles(kth, stats.n, [*levels.values()]), strict=True))
     if "iqr" in wanted:
         stats.iqr = stats.high - stats.low
@@ -47,14 +42,13 @@ def measure(
 ) -> None:
     """Set `n` and the wanted quantiles, and the extremes unless the data is clearly not flat."""
     x, groups = Exact(sample.values.astype(float, copy=False)), sample.groups
-    finite = hasattr(stats, "n") and not sample.has_gaps  # as the sums have shown
 
     def attempt(x: Exact[Array]) -> Kth:
-        kth, stats.n = _ordered(pack(x), groups, finite)
+        kth, stats.n = _ordered(pack(x), groups)
         set_quantiles(kth, method, wanted, stats)
         if "mad" in wanted:
             distances = abs(x - cut(stats.median, groups.spread))
-            stats.mad = quantiles(*_ordered(distances, groups, finite), [0.5])[0].value
+            stats.mad = quantiles(*_ordered(distances, groups), [0.5])[0].value
         return kth
 
     kth = attempt(x)
@@ -68,12 +62,8 @@ def measure(
     stats.min, stats.max = quantiles(kth, stats.n, [0.0, 1.0])
 
 
-def _ordered(x: Array, groups: Groups, finite: bool) -> tuple[Kth, Array]:
+def _ordered(x: Array, groups: Groups) -> tuple[Kth, Array]:
     """Return the order statistics of the finite values of each cell, and their count."""
-    if len(x) == groups.count == 1 and groups.rows > CHUNK // 2 and x.dtype == float:
-        usable = x[0] if finite or np.isfinite(np.einsum("ij->", x)) else x[np.isfinite(x)]
-        if usable.size:
-            return partial(select, usable), np.array([[float(usable.size)]])
     laid, places, n = _sorted(x, groups)
     return lambda k: laid.take(places + k), n
 

@@ -71,7 +71,7 @@ class Sample:
             found = _reduce(piece, x, weights > 0, weights, names, order)
             return found | {"n": piece.reduce(np.add, weights)}
 
-        pieces = self.groups.pieces(len(self.values))
+        pieces = self.groups.pieces(len(self.values) if self.values.flags.f_contiguous else 1)
         if len(pieces) == 1 and pieces[0].sizes.size == self.groups.count:
             return work(pieces[0])
         parts = in_threads(work, pieces, self.values.size)

@@ -17,6 +17,10 @@ R = TypeVar("R")
 CHUNK = 2**17
 """How many values are read at a time, so that a second pass over them finds them in the cache."""
 
+# Once it has freed a block this large, glibc stops returning each piece's intermediates to the
+# system, from which they would come back as page faults. The block is never touched.
+np.empty(24 * CHUNK)
+
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], values: int) -> list[R]:
     """Map over the items, which hold this many values in all. NaN and infinities are data here."""
@@ -28,9 +32,6 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], values: int) -> list[
 
     if len(items) < 2 or values < 4 * CHUNK or threading.current_thread().name.startswith(__name__):
         return quietly(items)
-    # Once it has freed a block this large, glibc stops returning each piece's intermediates to
-    # the system, from which they would come back as page faults. The block is never touched.
-    np.empty(24 * CHUNK)
     return [result for (result,) in _pool(os.getpid()).map(quietly, zip(items))]
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from polars_norm._engines.blocks.table import Block, to_lists
-from polars_norm._engines.columns import Element, frame_of, numbered_names
-from polars_norm._engines.dtypes import is_vector
+from polars_norm._engines.columns import Element, numbered_names
+from polars_norm._engines.dtypes import inner_of, is_vector
 from polars_norm._math.operands import Array
 
 DENSE = 16
@@ -23,27 +24,35 @@ class Vectors:
     ----------
     flat
         The numbers end to end. A null vector has none.
-    sizes
-        How many of them each row has.
     """
 
     def __init__(self, column: pl.Series) -> None:
-        self.name, flat = column.name, column.alias("x")
-        self._levels: list[tuple[pl.DataType, pl.Series]] = []
-        ends = np.arange(1, flat.len() + 1)
+        self.name, self.rows, flat = column.name, column.len(), column.alias("x")
+        self._levels: list[pl.Series] = []
         while is_vector(flat.dtype):
-            lengths = flat.arr.len() if isinstance(flat.dtype, pl.Array) else flat.list.len()
-            self._levels.append((flat.dtype, lengths))
-            ends = np.append(0, lengths.fill_null(0).to_numpy().cumsum(dtype=np.intp))[ends]
-            flat = flat.explode(empty_as_null=False, keep_nulls=False)
+            self._levels.append(flat)
+            if _is_full(flat) and not is_vector(inner_of(flat.dtype)):  # which plans no query
+                flat = flat.reshape((-1,))
+            else:
+                flat = flat.explode(empty_as_null=False, keep_nulls=False)
         self.flat = flat.cast(pl.Float64) if flat.dtype == pl.Null else flat
-        self.sizes: Array = np.diff(ends, prepend=0)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """How many numbers each row has."""
+        ends = np.arange(self.rows + 1)
+        for level in self._levels:
+            ends = np.append(0, _lengths(level).cumsum())[ends]
+        return np.diff(ends)
 
     def width(self, fitted: int | None = None) -> int:
         """Return the length of the last axis, which must be one. It is 0 if it cannot be known."""
-        dtype, lengths = self._levels[-1]
+        last = self._levels[-1]
+        dtype = last.dtype
         found = (
-            [dtype.size] if isinstance(dtype, pl.Array) else lengths.drop_nulls().unique().sort()
+            [dtype.size]
+            if isinstance(dtype, pl.Array)
+            else last.list.len().drop_nulls().unique().sort()
         )
         if fitted is not None and (odd := [size for size in found if size != fitted]):
             raise ValueError(wrong_length(self.name, fitted, odd[0]))
@@ -74,16 +83,31 @@ class Vectors:
         if len(columns) > 1:
             y = numbered_names(columns).select(pl.concat_arr(pl.all())).to_series()
             y = y.explode(empty_as_null=False)
-        for dtype, lengths in reversed(self._levels):
-            if isinstance(dtype, pl.Array):
-                y = y.reshape((lengths.count(), *dtype.shape[:1], *getattr(y.dtype, "shape", ())))
+        for level in reversed(self._levels):
+            if isinstance(dtype := level.dtype, pl.Array):
+                y = y.reshape((level.count(), dtype.size, *getattr(y.dtype, "shape", ())))
             else:
-                y = to_lists(y, lengths.drop_nulls().to_numpy().astype(np.intp))
-            if lengths.has_nulls():
+                y = to_lists(y, _lengths(level.drop_nulls()))
+            if level.has_nulls():
                 present = pl.first().is_not_null()
                 places = pl.when(present).then(present.cum_sum() - 1)
-                y = y.gather(frame_of([lengths]).select(places).to_series())
+                y = y.gather(level.to_frame().select(places).to_series())
         return y.alias(name)
+
+
+def _is_full(vectors: pl.Series) -> bool:
+    """Whether these are arrays with some numbers, and none is null."""
+    dtype = vectors.dtype
+    return isinstance(dtype, pl.Array) and dtype.size * len(vectors) > 0 and not vectors.has_nulls()
+
+
+def _lengths(vectors: pl.Series) -> Array:
+    """Return the length of each vector, which is 0 for null."""
+    dtype = vectors.dtype
+    if isinstance(dtype, pl.Array) and not vectors.has_nulls():
+        return np.full(len(vectors), dtype.size)
+    lengths = vectors.arr.len() if isinstance(dtype, pl.Array) else vectors.list.len()
+    return lengths.fill_null(0).to_numpy().astype(np.intp)
 
 
 def wrong_length(name: str, fitted: int, found: object = "another length") -> str:

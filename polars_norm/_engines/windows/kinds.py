@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
+import polars as pl
+
 from polars_norm._engines.windows.times import Duration
 from polars_norm._methods import Affine, Method, options
 from polars_norm._methods.statistics import MERGEABLE, QUANTILES
@@ -45,6 +47,10 @@ class Window:
             raise ValueError(
                 f"a duration such as {self.duration.given!r} needs one column in `order_by`"
             )
+
+    def check_times(self, name: str, dtype: pl.DataType) -> None:
+        if self.duration is not None:
+            self.duration.check(name, dtype)
 
 
 def rolling(

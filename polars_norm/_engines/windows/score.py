@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -42,8 +44,8 @@ def on_frame(
     keys, order = key_names(by, schema), key_names(order_by, schema, "order_by")
     chosen = choose(window.method.columns, schema, keys + order)
     window.check_order(order)
-    if window.duration is not None:
-        window.duration.check(order[0], schema[order[0]])
+    for name in order:
+        window.check_times(name, schema[name])
     scaled: dict[str, str] = dict(zip(chosen, output_names(chosen, suffix, schema), strict=True))
     stats = _STATS if options.flag("keep_stats", keep_stats) else ()
     for name in {name + stat for name in chosen for stat in stats} & {*schema, *scaled.values()}:
@@ -78,17 +80,17 @@ def on_expression(
     window: Window, x: pl.Expr, dtype: pl.DataType, order_by: Sequence[pl.Expr]
 ) -> pl.Expr:
     def checked(times: pl.Expr, dtype: pl.DataType, name: str) -> pl.Expr:
-        if window.duration is not None:
-            window.duration.check(name, dtype)
+        window.check_times(name, dtype)
         return times
 
-    def compute(columns: list[pl.Series], groups: Groups) -> pl.Series:
-        block = block_of(columns[0])
-        y = _score(window, [block], groups, columns[1:], False)[0][0]
-        return block.like(y, gaps=True)
-
     inputs = [x, *(with_dtype(times, checked) for times in order_by)]
-    return bridge.expression(inputs, compute, result_dtype(dtype))
+    return bridge.expression(inputs, partial(on_columns, window), result_dtype(dtype))
+
+
+def on_columns(window: Window, columns: list[pl.Series], groups: Groups) -> pl.Series:
+    """Return the first column scaled. Any others give the order."""
+    block = block_of(columns[0])
+    return block.like(_score(window, [block], groups, columns[1:], False)[0][0], gaps=True)
 
 
 def _score(
@@ -123,9 +125,17 @@ def _series(block: Block, result: Array, timeline: Timeline) -> list[_Series]:
     usable = np.isfinite(x.anchor)
     if usable.all():
         return [_Series(x, None, result, timeline.decay, float64)]
+    whole = np.asarray(usable.all(axis=1))
+    edges = np.flatnonzero(np.append(True, ~(whole[1:] & whole[:-1]))).tolist()
     return [
-        _Series(cut(x, lambda a: a[row]), usable[row][0], result[:, row], timeline.decay, float64)  # noqa: B023
-        for row in (slice(i, i + 1) for i in range(len(usable)))
+        _Series(
+            cut(x, itemgetter(own)),
+            None if whole[own.start] else usable[own.start],
+            result[:, own],
+            timeline.decay,
+            float64,
+        )
+        for own in map(slice, edges, [*edges[1:], len(whole)])
     ]
 
 

@@ -1,0 +1,68 @@
+"""Runs of values that are each scaled by their own statistics: groups in runs, and `per="row"`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from polars_norm._engines import apply
+from polars_norm._engines.blocks.groups import Groups
+from polars_norm._engines.blocks.measure import measure
+from polars_norm._engines.blocks.table import Block, block_of, cut_up, stacked
+from polars_norm._engines.blocks.threads import CHUNK, in_threads
+from polars_norm._engines.blocks.vectors import Vectors
+from polars_norm._engines.columns import frame_of
+from polars_norm._engines.dtypes import is_narrow, is_vector, result_dtype
+from polars_norm._math.operands import Array
+from polars_norm._methods import Method
+
+
+def scale(columns: Sequence[pl.Series], sizes: Array, method: Method) -> list[pl.Series]:
+    """Scale runs of these sizes, none of them 0, in pieces of whole runs."""
+    edges = np.append(0, sizes.cumsum())
+    length = CHUNK * (8 if all(x.dtype == pl.Float64 for x in columns) else 2)
+    firsts = edges.searchsorted(np.arange(0, edges[-1], length))
+    pieces = list(pairwise(np.unique(np.append(firsts, sizes.size)).tolist()))
+
+    def piece(column: pl.Series, first: int, last: int) -> Array:
+        """Runs of one size are the rows of a block, and others the groups of one column."""
+        own, rows = sizes[first:last], slice(edges.item(first), edges.item(last))
+        count, groups = (own.size, Groups(own[:1])) if np.ptp(own) == 0 else (1, Groups(own))
+        block = Block([column.name] * count, range(count), column[rows])
+        link = apply.link_of(method, block.names, measure(block, groups, method), block.dtype)
+        return apply.results([link], block, groups.spread, False).ravel()
+
+    def whole(column: pl.Series) -> pl.Series:
+        if len(pieces) == 1:
+            return block_of(column).like(piece(column, *pieces[0]))
+        y = np.empty(len(column), np.float32 if is_narrow(column.dtype) else float)
+
+        def work(ends: tuple[int, int]) -> None:
+            y[edges[ends[0]] : edges[ends[1]]] = piece(column, *ends)
+
+        in_threads(work, pieces, y.size)
+        return block_of(column).like(y)
+
+    return in_threads(whole, columns, len(columns) * edges.item(-1))
+
+
+def per_row(frame: pl.DataFrame, outputs: Mapping[str, str], method: Method) -> list[pl.Series]:
+    """Scale the plain columns as one set, and each vector column as a set of its own."""
+    results = {}
+    plain = [frame[name] for name in outputs if not is_vector(frame[name].dtype)]
+    if plain:
+        alike = cut_up(stacked(plain), [str(i) for i in range(len(plain))])
+        y = _each(Vectors(frame_of(alike).select(pl.concat_arr(pl.all())).to_series()), method)
+        for i, column in enumerate(plain):
+            results[column.name] = y.gather_every(len(plain), i).cast(result_dtype(column.dtype))
+    for name in outputs.keys() - results.keys():
+        vectors = Vectors(frame[name])
+        results[name] = vectors.like([_each(vectors, method)], name)
+    return [results[name].alias(output) for name, output in outputs.items()]
+
+
+def _each(vectors: Vectors, method: Method) -> pl.Series:
+    return scale([vectors.flat.alias(vectors.name)], vectors.sizes[vectors.sizes > 0], method)[0]
