@@ -13,7 +13,7 @@ from polars_norm._engines.blocks.measure import parameters_of
 from polars_norm._engines.blocks.table import Block, cut_up, map_blocks
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.columns import col, schema_of, unused_prefix
-from polars_norm._engines.dtypes import as_result, is_narrow, is_wide, split
+from polars_norm._engines.dtypes import as_float64, as_result, is_narrow, is_wide, split
 from polars_norm._math.exact import Exact, rounded
 from polars_norm._math.operands import (
     PIECE,
@@ -185,10 +185,15 @@ def on_expression(
     if dtype == pl.Float32 and (narrow := in_float32(links, inverse)):
         return step(narrow, Exact(x), group)  # half the memory traffic
     first, *others = links[::-1] if inverse else links
-    y = step(first, split(x, dtype), group)
+    exact = _needs_rest(first, inverse)
+    y = step(first, split(x, dtype) if exact else Exact(as_float64(x, dtype)), group)
     for link in others:
         y = let(partial(later_step, link), y, group)
     return as_result(y, dtype)
+
+
+def _needs_rest(link: Link, inverse: bool) -> bool:
+    return not inverse and somewhere(link.parameters.get("origin", 0.0) != 0)
 
 
 def in_float32(links: Sequence[Link], inverse: bool) -> Link | None:
@@ -277,8 +282,7 @@ def on_block(
 
 def results(links: Sequence[Link], block: Block, spread: Spread | None, inverse: bool) -> Array:
     values = block.values
-    exact = is_wide(block.dtype) and somewhere(links[0].parameters.get("origin", 0.0) != 0)
-    rest = block.rest if exact and not inverse else 0.0
+    rest = block.rest if is_wide(block.dtype) and _needs_rest(links[0], inverse) else 0.0
     narrow = values.dtype == np.float32 and is_large(values) and in_float32(links, inverse)
     links = [narrow] if narrow else links
 

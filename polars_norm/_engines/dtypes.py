@@ -13,9 +13,13 @@ Build: TypeAlias = Callable[[pl.Expr, pl.DataType, str], pl.Expr]
 """Makes a result from a column, its dtype and its name."""
 
 
+def as_float64(x: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    return x if type(dtype) is pl.Float64 else x.cast(pl.Float64)
+
+
 def split(x: pl.Expr, dtype: pl.DataType) -> Exact[pl.Expr]:
     """Return a numeric expression as its nearest Float64 and the rest."""
-    value = x if dtype == pl.Float64 else x.cast(pl.Float64)
+    value = as_float64(x, dtype)
     if not is_wide(dtype):
         return Exact(value)
     if isinstance(dtype, pl.Decimal):

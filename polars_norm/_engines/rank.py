@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 
 from polars_norm._engines.blocks.groups import gather
-from polars_norm._engines.blocks.table import block_of
-from polars_norm._engines.blocks.threads import in_threads
+from polars_norm._engines.blocks.table import Block, cut_up, map_blocks
 from polars_norm._engines.columns import (
     By,
     Frame,
     choose,
     col,
+    in_order,
     key_names,
     output_names,
     schema_of,
@@ -37,9 +37,13 @@ def rank(frame: Frame, columns: Selection, output: str, by: By, suffix: str) -> 
     chosen = choose(columns, schema, keys)
     outputs = output_names(chosen, suffix, schema)
     if isinstance(frame, pl.DataFrame) and not keys:
-        size = frame.height * len(chosen)
-        ranked = in_threads(lambda name: of_column(frame[name], output), list(chosen), size)
-        return with_series(frame, map(pl.Series.alias, ranked, outputs))
+        names = dict(zip(chosen, outputs, strict=True))
+
+        def work(block: Block) -> list[pl.Series]:
+            return cut_up(of_block(block, output), [names[name] for name in block.names])
+
+        ranked = (y for part in map_blocks(work, frame, chosen) for y in part)
+        return with_series(frame, in_order(ranked, outputs))
     results = (_ranks(col(name), dtype, output) for name, dtype in chosen.items())
     results = (y.over([*map(col, keys)]) if keys else y for y in results)
     return frame.with_columns(map(pl.Expr.alias, results, outputs))
@@ -57,23 +61,28 @@ def _ends(x: V, output: str) -> V:
 
 
 @np.errstate(all="ignore")
-def of_column(column: pl.Series, output: str) -> pl.Series:
+def of_block(block: Block, output: str) -> pl.Series:
     """NumPy sorts about twice as fast as Polars ranks."""
-    block = block_of(column)
-    x = block.values[0] if is_zero(block.rest) else pack(block.exact())[0]
-    y, finite = np.empty(x.size), np.isfinite(x)
-    if finite.all():
-        order = x.argsort()
-    else:
-        y[:] = _ends(x.real, output)
-        rows = np.flatnonzero(finite)
-        order = rows[x[rows].argsort()]
-    ordered = gather(x, order)
-    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    scores = _score((edges[:-1] + edges[1:] + 1) / 2, np.array(float(order.size)), output)
-    if order.size:
-        y[order] = scores if scores.size == order.size else scores.repeat(np.diff(edges))
-    return block.like(y[None])
+    x = block.values if is_zero(block.rest) else pack(block.exact())
+    finite, (columns, rows) = np.isfinite(x), x.shape
+    whole = finite.all()
+    # NaN would sort last too, but on a slower path.
+    keys = x if whole else np.where(finite, x, np.inf)
+    order = keys.argsort()
+    if columns > 1:
+        order += rows * np.arange(columns)[:, None]
+    ordered = gather(keys.ravel(), order)
+    fresh = np.ones(x.shape, bool)
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=fresh[:, 1:])
+    ranks = np.arange(1.0, rows + 1)[None]
+    if not (fresh | ~np.isfinite(ordered)).all():
+        starts = np.flatnonzero(fresh)
+        ties = np.append(starts[1:], x.size) - starts
+        ranks = (starts % rows + (ties + 1) / 2).repeat(ties).reshape(x.shape)
+    count = np.array(float(rows)) if whole else finite.sum(axis=1, keepdims=True, dtype=float)
+    y = np.empty(x.shape)
+    y.ravel()[order] = _score(ranks, count, output)
+    return block.like(y if whole else np.where(finite, y, _ends(x.real, output)))
 
 
 def on_expression(x: pl.Expr, dtype: pl.DataType, output: str) -> pl.Expr:

@@ -74,8 +74,8 @@ def _reduced(x: Any, method: Estimator, wanted: frozenset[str]) -> dict[str, flo
         found, sound = {"n": float(x.count())}, True
     else:
         x = x.cast(pl.Float64) if kind is pl.Float32 else x  # or the results would be rounded
-        if (mean := x.mean()) != mean:
-            x = x.alias("x").drop_nans()
+        if (mean := x.mean()) is not None and not math.isfinite(mean):
+            x = x.filter((x > -math.inf) & (x < math.inf))  # to Polars, NaN is above infinity
             mean = x.mean()
         if mean is None or not abs(mean) < (math.inf if kind is pl.Float64 else EXACT_INTEGERS):
             return None

@@ -12,6 +12,7 @@ import polars.selectors as cs
 
 from polars_norm._engines import one_step, rank, series
 from polars_norm._engines.blocks.groups import Groups
+from polars_norm._engines.blocks.table import block_of
 from polars_norm._engines.columns import col, frame_of
 from polars_norm._engines.dtypes import Build, check_numeric, is_vector, with_dtype
 from polars_norm._engines.native.formulas import checked_weights
@@ -101,7 +102,7 @@ class SeriesNorm(ColumnNorm[pl.Series, float | None]):
 
     def _rank(self, output: str) -> pl.Series:
         check_numeric(self._series.name, self._series.dtype)
-        return rank.of_column(self._series, output).alias(self._series.name)
+        return rank.of_block(block_of(self._series), output).alias(self._series.name)
 
     def _score(self, window: Window, order_by: Sequence[object]) -> pl.Series:
         s, order = self._series, [self._beside("order_by", other) for other in order_by]

@@ -61,7 +61,7 @@ SKLEARN = {
     "quantile": lambda: sk.QuantileTransformer(subsample=None),
     "unit": sk.Normalizer,
     "log, zscore": lambda: make_pipeline(
-        sk.FunctionTransformer(np.log, np.exp, validate=True, check_inverse=False),
+        sk.FunctionTransformer(lambda x: np.log(np.asarray(x)), np.exp, check_inverse=False),
         sk.StandardScaler(),
     ),
 }

@@ -49,7 +49,10 @@ def agree(ours, theirs):
 
 
 def race(runners, budget=1.0, check=True):
-    """Return each runner's median time. All are warmed, and take turns so that noise hits all."""
+    """Return each runner's best time. All are warmed, and take turns so that noise hits all.
+
+    A turn has two runs, since the first pays for memory that the allocator gave back meanwhile.
+    """
     first, outputs, wrong = {}, {}, []
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for name, run in runners.items():
@@ -66,12 +69,13 @@ def race(runners, budget=1.0, check=True):
             first[name] = _once(run, 1)
         wrong += [name for name in outputs if not agree(outputs[US], outputs[name])]
         samples = {name: [] for name in first}
-        for turn in range(int(np.clip(budget / min(first.values()) / len(first), 3, 25))):
+        for turn in range(int(np.clip(budget / min(first.values()) / len(first), 3, 15))):
             for name, seconds in first.items():
                 if seconds > 2 * budget or (turn and sum(samples[name]) > budget):
                     continue  # a slow runner is timed less often
-                samples[name].append(_once(runners[name], int(np.clip(0.005 / seconds, 1, 500))))
-    return Result({name: np.median(samples[name] or [first[name]]) for name in first}, wrong)
+                repeats = int(np.clip(0.003 / seconds, 1, 500))
+                samples[name] += [_once(runners[name], repeats) for _ in range(2)]
+    return Result({name: min([first[name], *samples[name]]) for name in first}, wrong)
 
 
 def _once(run, repeats):
