@@ -17,7 +17,6 @@ class Entry(NamedTuple):
     method: pn.Method
     laws: str
     positive: bool = False
-    tolerance: float = 1e-9
 
 
 def from_the_manual():
@@ -47,8 +46,8 @@ ENTRIES = [
     Entry(pn.Winsorize(quantile_range=(0.1, 0.8)), ""),
     Entry(pn.Quantile(n_quantiles=8), "shift scale"),
     Entry(pn.Quantile(output_distribution="normal"), "shift scale inverse"),
-    Entry(pn.YeoJohnson(), "standard", tolerance=1e-7),
-    Entry(pn.BoxCox(), "standard scale", positive=True, tolerance=1e-7),
+    Entry(pn.YeoJohnson(), "standard"),
+    Entry(pn.BoxCox(), "standard scale", positive=True),
 ]
 
 
@@ -57,31 +56,36 @@ def obeying(law=None):
     return pytest.mark.parametrize("entry", entries, ids=lambda entry: repr(entry.method))
 
 
+DTYPES = [
+    pl.Float64, pl.Float32, pl.Float16, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.Int128, pl.UInt8,
+    pl.UInt16, pl.UInt32, pl.UInt64, pl.UInt128, pl.Decimal(30, 2),
+]  # fmt: skip
 GAPS = [None, float("nan"), float("inf"), -float("inf")]
 
 
 @st.composite
-def columns(draw, positive=False, sizes=(1, 12)):
+def columns(draw, positive=False, sizes=(1, 12), dtype=None):
     """Columns of any numeric dtype, at any offset and magnitude, with ties, constants and gaps."""
-    dtype = draw(st.sampled_from(
-        [pl.Float64] * 5 + [pl.Float32, pl.Float16, pl.Int8, pl.UInt8, pl.Int32, pl.Int64, pl.Int64,
-                            pl.UInt64, pl.Int128, pl.Decimal(30, 2)]
-    ))  # fmt: skip
+    dtype = dtype or draw(st.sampled_from([pl.Float64] * 7 + [pl.Float32, pl.Int64] * 2 + DTYPES))
     steps = draw(
         st.lists(
             st.integers(1, draw(st.sampled_from([1, 3, 120]))), min_size=sizes[0], max_size=sizes[1]
         )
     )
     offsets = {
-        pl.Float64: [0, 0, -60, 10**3, 10**9, 10**14, -(10**15)],
+        pl.Float64: [0, 0, -60, 10**3, 10**5, 10**9, 10**14, -(10**15)],
         pl.Float32: [0, -60, 2**23],
         pl.Float16: [0, -60, 1500],
         pl.Int8: [0, -128],
         pl.UInt8: [0, 130],
+        pl.Int16: [0, -(2**15)],
+        pl.UInt16: [0, 2**16 - 121],
         pl.Int32: [0, 2**31 - 121],
+        pl.UInt32: [0, 2**32 - 121],
         pl.Int64: [0, -60, 18 * 10**17, -(2**63), 2**63 - 121],
         pl.UInt64: [0, 2**64 - 121],
         pl.Int128: [0, -(10**22)],
+        pl.UInt128: [0, 10**22],
     }.get(dtype, [0, -60, 10**6, 10**17])
     offset = draw(st.sampled_from([o for o in offsets if o >= 0 or not positive]))
     values = [offset + step for step in steps]
@@ -99,11 +103,11 @@ def columns(draw, positive=False, sizes=(1, 12)):
 
 
 @st.composite
-def frames(draw, positive=False):
-    x = draw(columns(positive))
+def frames(draw, positive=False, dtype=None):
+    x = draw(columns(positive, dtype=dtype))
     keys = st.lists(st.sampled_from(["a", "b", None]), min_size=len(x), max_size=len(x))
     return pl.DataFrame([x, pl.Series("g", draw(keys), pl.String)])
 
 
-def tolerance(entry, x):
-    return 1e-6 if x.dtype in (pl.Float32, pl.Float16) else entry.tolerance
+def tolerance(x):
+    return 1e-6 if x.dtype in (pl.Float32, pl.Float16) else 1e-9

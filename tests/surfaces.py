@@ -1,11 +1,17 @@
 """Every way to run a method on the column `x`, optionally by the key `g`."""
 
+import contextlib
 import io
 
 import numpy as np
 import polars as pl
+from thresholds import LONG, WIDE, lowered, under
 
 import polars_norm as pn
+
+
+class Unsuitable(Exception):
+    """The surface cannot take this data, and no other stands in for it."""
 
 
 def call(target, method, **extra):
@@ -51,19 +57,31 @@ def _one_group(df, method, by):
     return call(df.with_columns(k=pl.lit("k")), method, columns=["x"], by=by or "k")["x"]
 
 
+def _in_runs(df, method, by):
+    """Without groups, there are two copies of the rows, which make runs of one size."""
+    rows = df.with_row_index()
+    rows = rows.sort(by) if by else pl.concat(rows.with_columns(g=g) for g in (0, 1))
+    scaled = call(rows, method, columns=["x"], by=by or "g")
+    return scaled.tail(df.height).sort("index")["x"]
+
+
 def _record(fitted, df):
     values = [fitted.transform(row)["x"] for row in df.iter_rows(named=True)]
     return pl.Series("x", values, pl.Float64)
 
 
 def _array(fitted, df):
-    if fitted.by or df["x"].has_nulls() or df["x"].dtype in (pl.Decimal, pl.Int128):
-        return fitted.transform(df)["x"]  # an array holds none of these
-    return pl.Series("x", fitted.transform(df.select("x").to_numpy())[:, 0])
+    if fitted.by or df["x"].dtype in (pl.Decimal, pl.Int128, pl.UInt128):
+        raise Unsuitable
+    present = df["x"].is_not_null()  # an array has no nulls, so they go around it
+    y = pl.Series("x", fitted.transform(df.select("x").filter(present).to_numpy())[:, 0])
+    return y.clear(df.height).scatter(present.arg_true(), y)
 
 
 def _exprs(fitted, df):
-    return (fitted.transform(df) if fitted.by else df.with_columns(fitted.exprs()))["x"]
+    if fitted.by:
+        raise Unsuitable
+    return df.with_columns(fitted.exprs())["x"]
 
 
 APPLIERS = {
@@ -73,6 +91,7 @@ APPLIERS = {
     "array": _array,
     "dict": _record,
 }
+APPLIERS |= {f"long {name}": under(LONG, APPLIERS[name]) for name in ("transform", "array")}
 
 
 def _fitted(apply, prepare=lambda df: df):
@@ -92,17 +111,31 @@ ONE_STEP = {
     "agg": _agg,
     "series": _series,
 }
+ONE_STEP |= {f"long {name}": under(LONG, ONE_STEP[name]) for name in ("eager", "series")}
+ONE_STEP |= {"runs": under(LONG, _in_runs), "wide plan": under(WIDE, ONE_STEP["streaming"])}
 SURFACES = (
     ONE_STEP
     | {name: _fitted(apply) for name, apply in APPLIERS.items()}
     | {"lazy fit": _fitted(APPLIERS["transform"], pl.DataFrame.lazy)}
+    | {"long fit": under(LONG, _fitted(APPLIERS["transform"]))}
 )
+
+
+def results(df, method, by=None):
+    """Yield the name and the result of each surface that can take the data."""
+    for name, surface in SURFACES.items():
+        with contextlib.suppress(Unsuitable):
+            yield name, surface(df, method, by)
 
 
 def summaries(df, name, by=None, **options):
     """Yield each surface's name, and its summary of `x` for each group in the order of the keys."""
     expr = getattr(pl.col("x").norm, name)(**options)
-    yield "eager", getattr(df.norm, name)("x", by=by, **options)["x"]
+    frames = {"eager": ({}, df), "long": (LONG, df), "wide plan": (WIDE, df.lazy())}
+    for surface, (thresholds, frame) in frames.items():
+        with lowered(thresholds):
+            result = getattr(frame.norm, name)("x", by=by, **options).lazy().collect()
+        yield surface, result["x"]
     for engine in ("streaming", "in-memory"):
         lazy = getattr(df.lazy().norm, name)("x", by=by, **options)
         yield engine, lazy.collect(engine=engine)["x"]

@@ -13,6 +13,7 @@ from methods import frames
 from polars.testing import assert_frame_equal
 from scipy import stats
 from surfaces import APPLIERS, assert_close
+from thresholds import on_both_sides
 
 import polars_norm as pn
 
@@ -81,6 +82,7 @@ CHAINS = [
 ]
 
 
+@on_both_sides
 @pytest.mark.parametrize("methods", CHAINS, ids=repr)
 @given(df=frames(), by=st.sampled_from([None, "g"]), suffix=st.sampled_from(["", "_z"]))
 def test_one_call_equals_a_fit_and_a_transform(methods, df, by, suffix):
@@ -124,6 +126,7 @@ def test_normal_ranks_are_bloms_scores(lazy):
     assert_close(y, [*expected, INF, -INF, NAN, None], 1e-13)
 
 
+@on_both_sides
 @pytest.mark.parametrize("output", ["uniform", "normal"])
 @given(df=frames())
 def test_both_engines_rank_alike(output, df):

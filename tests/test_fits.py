@@ -10,6 +10,7 @@ import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 from surfaces import assert_close
+from thresholds import on_both_sides
 
 import polars_norm as pn
 
@@ -29,6 +30,7 @@ def collect(frame):
     return frame.lazy().collect()
 
 
+@on_both_sides
 @both_kinds
 @pytest.mark.parametrize("by", [None, "g"])
 def test_a_chain_equals_its_methods_in_turn(kind, by):
@@ -77,6 +79,7 @@ def test_choosing_among_the_fitted_columns(kind):
     assert collect(frame.select("g").norm.transform(params, strict=False)).equals(DATA.select("g"))
 
 
+@on_both_sides
 @both_kinds
 def test_unseen_groups(kind):
     new = kind(pl.DataFrame({"g": ["b", "c", None], "x": [40, 12, 21]}))
@@ -103,6 +106,7 @@ def test_a_fallback_may_have_coarser_groups(kind):
         collect(kind(new).norm.transform(fine, unseen=coarse))
 
 
+@on_both_sides
 @both_kinds
 @pytest.mark.parametrize("by", [None, "g"])
 @pytest.mark.parametrize("method", [pn.ZScore(), pn.Quantile(), pn.YeoJohnson()], ids=repr)
@@ -138,6 +142,7 @@ def keyed(fitted_keys, new_keys, kind, **options):
     return result["x"].to_list()
 
 
+@on_both_sides
 @both_kinds
 @pytest.mark.parametrize(
     ("one", "other"),

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 from sklearn import preprocessing as sk
 from surfaces import assert_close
+from thresholds import on_both_sides
 
 import polars_norm as pn
 
@@ -65,6 +66,7 @@ def test_against_scikit_learn(method, scaler, kind):
     assert_close(back.flat, scaler.inverse_transform(expected).flat, 1e-6)
 
 
+@on_both_sides
 def test_mad_and_winsorizing_match_scipy_and_numpy():
     x = TRAIN["skewed"]
     spread = stats.median_abs_deviation(x, scale="normal")
@@ -144,6 +146,7 @@ def test_unit(p, norm):
             assert_close(np.ravel(rows), expected.flat)
 
 
+@on_both_sides
 def test_unit_leaves_out_what_is_not_usable():
     df = pl.DataFrame(
         {"a": [3.0, None], "b": [math.nan, None], "c": [4, None], "d": [math.inf, None], "e": None}

@@ -1,13 +1,17 @@
 """Power transforms come back."""
 
+import contextlib
 import math
+from decimal import Decimal, localcontext
 
+import exact
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
-from surfaces import APPLIERS
+from methods import columns, tolerance
+from surfaces import APPLIERS, Unsuitable, assert_close, call
 
 import polars_norm as pn
 
@@ -38,8 +42,44 @@ def test_the_fitted_values_come_back(kind, dtype, standardize, x, lazy):
     method = (pn.BoxCox if kind == "Box-Cox" else pn.YeoJohnson)(standardize=standardize)
     params = df.norm.fit(method)
     back = (df.lazy() if lazy else df).norm.transform(params).norm.inverse(params).lazy().collect()
-    tolerance = 1e-6 if dtype == pl.Float64 else 1e-3
-    np.testing.assert_allclose(back["x"], df["x"], rtol=tolerance, atol=tolerance)
+    limit = 1e-6 if dtype == pl.Float64 else 1e-3
+    np.testing.assert_allclose(back["x"], df["x"], rtol=limit, atol=limit)
+
+
+def in_decimals(method, power, xs):
+    """Return the transform from its textbook formula, with so many digits that none cancel."""
+
+    def curve(x, power):
+        return ((x.ln() * power).exp() - 1) / power if power else x.ln()
+
+    with localcontext(prec=400 if max(map(abs, xs)) < 1e-9 else 90, Emax=10**17, Emin=-(10**17)):
+        xs, power = [Decimal(x.numerator) / x.denominator for x in xs], Decimal(power)
+        shift = int(method.name == "yeo_johnson")
+        one_sign = min(xs) >= 0 or max(xs) < 0
+        unit = shift + abs(xs[0]) if method.standardize and one_sign else 1  # which then cancels
+        ys = [
+            curve((shift + x) / unit, power) if x >= 0 else -curve((1 - x) / unit, 2 - power)
+            for x in xs
+        ]
+        mean = sum(ys) / len(ys)
+        std = (sum((y - mean) ** 2 for y in ys) / len(ys)).sqrt()
+        return [float((y - mean) / std if method.standardize else y) for y in ys]
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("kind", [pn.BoxCox, pn.YeoJohnson])
+@given(data=st.data())
+def test_every_surface_matches_the_formula_in_decimals(kind, standardize, data):
+    x = data.draw(columns(kind is pn.BoxCox, sizes=(3, 8)))
+    x, method = x.filter(x.cast(pl.Float64).is_finite()), kind(standardize=standardize)
+    xs = exact.usable(x)
+    assume(len(set(xs)) > 1 and not (x.dtype == pl.Float64 and exact.is_noise(xs)))
+    fitted = pn.Fitted(x.to_frame().norm.fit(method))
+    expected = in_decimals(method, fitted.params["lambda"].item(), xs)
+    assert_close(call(x, method), expected, tolerance(x))
+    for name, apply in APPLIERS.items():
+        with contextlib.suppress(Unsuitable):
+            assert_close(apply(fitted, x.to_frame()), expected, tolerance(x), name)
 
 
 def test_lambda_moves_no_further_than_it_must():

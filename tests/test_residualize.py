@@ -9,6 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 from polars.testing import assert_frame_equal
 from surfaces import assert_close
+from thresholds import on_both_sides
 
 import polars_norm  # noqa: F401
 
@@ -28,6 +29,7 @@ DATA = pl.DataFrame(
 )
 
 
+@on_both_sides
 @pytest.mark.parametrize(
     "on", [[], ["size"], ["sector"], ["big", "size", "sector", "age"]], ids=str
 )
@@ -48,6 +50,7 @@ def test_against_statsmodels(on, weights, by):
     assert result["b_r"].null_count() == 2
 
 
+@on_both_sides
 def test_collinear_predictors_offsets_and_units_change_nothing():
     expected = DATA.norm.residualize("a", on=["size", "age", "sector"])["a"]
     data = DATA.with_columns(
@@ -81,6 +84,7 @@ def test_thousands_of_levels_in_many_rows():
     )
 
 
+@on_both_sides
 def test_gaps_dtypes_and_the_choice_of_columns():
     df = pl.DataFrame(
         {

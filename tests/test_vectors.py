@@ -10,6 +10,7 @@ from methods import obeying
 from polars.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
 from surfaces import call
+from thresholds import on_both_sides
 
 import polars_norm as pn
 
@@ -71,6 +72,7 @@ def test_a_vector_is_a_set_of_columns(entry, by, container, width):
     assert_frame_equal(report.drop("column", "element"), plain.norm.drift(reference).drop("column"))
 
 
+@on_both_sides
 @pytest.mark.parametrize("by", [None, "g"])
 @pytest.mark.parametrize("container", ["Array", "List"])
 def test_vectors_merge_beside_plain_columns(by, container):
@@ -80,6 +82,7 @@ def test_vectors_merge_beside_plain_columns(by, container):
     assert_frame_equal(df[9:].norm.update(pn.merge(parts)), df.norm.fit(*methods, by=by))
 
 
+@on_both_sides
 @pytest.mark.parametrize("by", [None, "g"])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_images_are_scaled_per_channel(by, lazy):
@@ -95,6 +98,7 @@ def test_images_are_scaled_per_channel(by, lazy):
     assert frame.norm.drift(params)["rows"][0] == parts.shape[1]
 
 
+@on_both_sides
 @POOLING
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("lengths", [[4, 4, 4], [3, 1, 0, 5]])
@@ -123,6 +127,7 @@ def test_rows_of_plain_columns_and_of_long_arrays(lazy):
     )
 
 
+@on_both_sides
 @POOLING
 @pytest.mark.parametrize("by", [None, "g"])
 @pytest.mark.parametrize("lazy", [False, True])
@@ -159,6 +164,7 @@ def test_two_pooled_sets_stay_apart_in_an_update():
     assert set(df[200:].norm.drift(params)["status"]) == {"ok"}
 
 
+@on_both_sides
 @pytest.mark.parametrize("lazy", [False, True])
 def test_chains_and_fallbacks_on_vectors(lazy):
     plain = table(3)

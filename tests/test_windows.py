@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from methods import GAPS, columns
 from polars.testing import assert_frame_equal
 from surfaces import assert_close
+from thresholds import LONG, lowered, on_both_sides
 
 import polars_norm as pn
 
@@ -87,6 +88,18 @@ def on_every_surface(df, name, method, *arguments, **options):
         *[method] * bool(method), *arguments, order_by="t", **options
     )
     yield df.select(expr.over("g"))["x"]
+    with lowered(LONG):
+        long = getattr(df.norm, name)(*frame_method, *arguments, by="g", order_by="t", **options)
+    yield long["x"]
+
+    def alone(part):
+        call = getattr(part["x"].norm, name)
+        return part.with_columns(
+            call(*[method] * bool(method), *arguments, order_by=part["t"], **options)
+        )
+
+    if df.height:
+        yield pl.concat(map(alone, df.with_row_index().partition_by("g"))).sort("index")["x"]
 
 
 @pytest.mark.parametrize("method", METHODS, ids=repr)
@@ -241,6 +254,7 @@ def test_a_window_larger_than_any_data_is_never_warm(method):
     assert pl.Series([1, 2]).norm.rolling(method, 10**30, min_samples=2).null_count() == 1
 
 
+@on_both_sides
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("name", CALLS)
 def test_kept_statistics_turn_results_back(name, lazy):
@@ -298,6 +312,7 @@ def test_many_ties_go_by_input_order():
         assert_frame_equal(df.norm.rolling(pn.ZScore("x"), 5, order_by="t", by=by), expected)
 
 
+@on_both_sides
 @pytest.mark.parametrize("options", [{}, {"order_by": "t", "by": "g"}])
 def test_many_short_columns_equal_each_alone(options):
     rng = np.random.default_rng(4)

@@ -198,7 +198,8 @@ def _run_starts(keys: pl.DataFrame) -> Array:
 
 def lie_in_runs(keys: Sequence[pl.Series]) -> bool:
     """Whether the first rows of some long keys mostly repeat the row before."""
-    return all((key.slice(0, 1000) != key.slice(1, 1000)).sum() < 300 for key in keys)
+    pairs = min(len(keys[0]) - 1, 1000)
+    return all((key.slice(0, pairs) != key.slice(1, pairs)).sum() < 0.3 * pairs for key in keys)
 
 
 def _numbered(keys: pl.DataFrame) -> tuple[Array, Array]:

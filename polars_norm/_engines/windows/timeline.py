@@ -53,7 +53,7 @@ class Timeline:
         rows, sorts = self.runs.rows, not QUANTILES.isdisjoint(self.window.method._statistics)
         length = PIECE // 8 if sorts else 3 * PIECE
         if self.window.size or self.window.span:
-            edges = np.arange(0, rows, max(length, 2 * self.longest))
+            edges = np.arange(0, rows, max(length, 2 * self.longest, 1))
         else:  # every window reaches back to the start of its group
             starts = self.runs.starts
             edges = np.unique(starts[starts.searchsorted(np.arange(0, rows, length), "right") - 1])
