@@ -58,7 +58,7 @@ def obeying(law=None):
 
 DTYPES = [
     pl.Float64, pl.Float32, pl.Float16, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.Int128, pl.UInt8,
-    pl.UInt16, pl.UInt32, pl.UInt64, pl.UInt128, pl.Decimal(30, 2),
+    pl.UInt16, pl.UInt32, pl.UInt64, pl.UInt128, pl.Decimal(30, 2), pl.Decimal(38, 24),
 ]  # fmt: skip
 GAPS = [None, float("nan"), float("inf"), -float("inf")]
 
@@ -86,7 +86,7 @@ def columns(draw, positive=False, sizes=(1, 12), dtype=None):
         pl.UInt64: [0, 2**64 - 121],
         pl.Int128: [0, -(10**22)],
         pl.UInt128: [0, 10**22],
-    }.get(dtype, [0, -60, 10**6, 10**17])
+    }.get(dtype, [0, -60, 10**6, 10**17, 3 * 10**20 + 7])
     offset = draw(st.sampled_from([o for o in offsets if o >= 0 or not positive]))
     values = [offset + step for step in steps]
     gaps = [None]
@@ -96,7 +96,7 @@ def columns(draw, positive=False, sizes=(1, 12), dtype=None):
     if dtype.is_float():
         values, gaps = [float(value) for value in values], GAPS[: 3 if positive else 4]
     elif dtype.is_decimal():
-        values = [Decimal(value) / 100 for value in values]
+        values = [Decimal(f"{value}e-{dtype.scale}") for value in values]
     for gap in draw(st.lists(st.sampled_from(gaps), max_size=2)):
         values.insert(draw(st.integers(0, len(values))), gap)
     return pl.Series("x", values, dtype)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import polars as pl
 
 from polars_norm._math.exact import Exact, rounded
+from polars_norm._math.operands import constant
 
 Build: TypeAlias = Callable[[pl.Expr, pl.DataType, str], pl.Expr]
 """Makes a result from a column, its dtype and its name."""
@@ -23,16 +24,29 @@ def split(x: pl.Expr, dtype: pl.DataType) -> Exact[pl.Expr]:
     if not is_wide(dtype):
         return Exact(value)
     if isinstance(dtype, pl.Decimal):
-        whole = x.cast(pl.Decimal(38, dtype.scale)).round()
-        near = split(whole.cast(pl.Int128), pl.Int128())
-        rest = ((near.value - value) + near.distance) + (x - whole).cast(pl.Float64)
-        # Less what the fraction lost in its own cast, the rest is too small to move the value.
-        return rounded(value, rest - rest.clip(-(2.0**-55), 2.0**-55))
+        return rounded(value, _lost(split(x.to_physical(), pl.Int128()), value, 10**dtype.scale))
     if dtype in (pl.Int128, pl.UInt128):
         rest = x.cast(pl.Int128, strict=False) - value.cast(pl.Int128, strict=False)
         return rounded(value, rest.cast(pl.Float64).fill_null(0.0))
     low = x & 2047  # without these 11 bits, the integer fits the 53 of a Float64
     return rounded(value, ((x - low).cast(pl.Float64) - value) + low.cast(pl.Float64))
+
+
+def _lost(digits: Exact[pl.Expr], value: pl.Expr, unit: int) -> pl.Expr:
+    """Return `digits / unit - value`, by Dekker's method: products of halves are exact."""
+    left = digits.anchor
+    for part in _halves(value):
+        for factor in _halves(constant(float(unit), value)):
+            left = left - part * factor
+    left = left + digits.distance - value * float(unit - int(float(unit)))
+    return left * (1 / unit)  # Polars' division could round equal values in two ways
+
+
+def _halves(x: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """Return two numbers of at most 26 bits that add up to `x`."""
+    spread = x * (2.0**27 + 1)
+    high = spread - (spread - x)
+    return high, x - high
 
 
 def is_wide(dtype: pl.DataType) -> bool:
