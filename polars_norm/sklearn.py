@@ -156,13 +156,9 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
                 table[name] = result[name].to_pandas().set_axis(X.index)
             return table
         result = frame_of(result[name] for name in names)
-        return (
-            result.to_pandas()
-            if wanted == "pandas"
-            else result
-            if wanted == "polars"
-            else _array(result)
-        )
+        if wanted == "pandas":
+            return result.to_pandas()
+        return result if wanted == "polars" else _array(result)
 
     def inverse_transform(self, X: Any) -> Any:
         """Return scaled data to its own units, as an array. It must have the keys."""

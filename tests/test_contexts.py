@@ -157,3 +157,19 @@ def test_calls_nest_inside_arrays():
         nested = nested.norm.zscore()
     arrays = pl.Series([[1.0, 3.0], [5.0, 5.0]], dtype=pl.Array(pl.Float64, 2))
     np.testing.assert_allclose(arrays.arr.eval(nested).to_numpy(), [[-1, 1], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    "scale", [lambda x: x.norm.quantile(), lambda x: x.norm.rolling(pn.MinMax(), 2, min_samples=1)]
+)
+def test_a_group_may_be_empty_under_a_callback(scale):
+    df = pl.DataFrame({"g": [*"abbcdde"], "x": [0, 1, 3, 0, 2, 8, 0]})
+    x = pl.col("x").filter(pl.col("x") > 0)
+    result = df.group_by("g", maintain_order=True).agg(scale(x))
+    assert result["x"].to_list() == [[], [0, 1], [], [0, 1], []]
+
+
+def test_a_sum_of_fields_is_named_after_the_first():
+    df = pl.DataFrame({"s": [{"a": 1, "b": 2}, {"a": 3, "b": 4}]})
+    scaled = pl.col("s").struct.with_fields((pl.field("a") + pl.field("b")).norm.zscore())
+    assert df.select(scaled).unnest("s").rows() == [(-1, 2), (1, 4)]

@@ -2,7 +2,9 @@
 
 import math
 from decimal import Decimal
+from statistics import NormalDist
 
+import exact
 import polars as pl
 import pytest
 from surfaces import APPLIERS, SURFACES, assert_close
@@ -24,6 +26,8 @@ CLOSE = {
     "b to [-1, 1]": (pn.MinMax(feature_range=(-1, 1)), S(B), [-1, -1 / 3, 1 / 3, 1]),
     "small units": (MM, S([1e-18, 2e-18, 5e-18]), [0, 0.25, 1]),
     "Decimal": (MM, S([Decimal("0.01"), Decimal("0.02"), Decimal("0.04")]), [0, 1 / 3, 1]),
+    "Decimal beyond 16 places": (Z, S([Decimal(f"0.1{k:021}") for k in (0, 10, 50)]), SPREAD),
+    "Decimal of 23 digits": (Z, S([Decimal(f"{10**19 + 7}.{k:03}") for k in (0, 10, 50)]), SPREAD),
     "Float32 offset": (Z, S([2**24, 2**24 + 2, 2**24 + 2], dtype=pl.Float32), STEP),
     "Float64 offset": (Z, S([1e15, 1e15 + 1, 1e15 + 1]), STEP),
     "nanoseconds": (Z, S([0, 10, 50]) + 18 * 10**17, SPREAD),
@@ -45,6 +49,7 @@ EXACT = {
     "constant Decimal": (Z, S([Decimal("123456789.1")] * 7), [0] * 7),
     "Decimal that casts a bit off": (Z, S([Decimal("-0.59")] * 2), [0, 0]),
     "one row with ddof": (pn.ZScore(ddof=1), S([3.0]), [0]),
+    "two rows with ddof=2": (pn.ZScore(ddof=2), S([1.0, 4]), [-1.5, 1.5]),
     "top under": (MM, S([0, 49] * 20), [0, 1] * 20),
     "top over": (MM, S([1, 6]), [0, 1]),
     "top of a range": (pn.MinMax(feature_range=(-0.1, 0.3)), S([0, 2]), [-0.1, 0.3]),
@@ -177,3 +182,44 @@ def test_float32_arithmetic_is_used_only_where_it_is_exact_enough(method, offset
     expected = fitted.transform(new.cast(pl.Float64))["x"]
     for name, apply in APPLIERS.items():
         assert_close(apply(fitted, new), expected, 1e-6, name)
+
+
+@pytest.mark.parametrize("applier", APPLIERS)
+@pytest.mark.parametrize(
+    ("method", "unit"), [(Z, 1e-42), (Z, 3e37), (pn.MinMax(feature_range=(-1024, 0)), 1.0)], ids=str
+)
+def test_float32_arithmetic_is_not_used_at_the_ends_of_its_range(applier, method, unit):
+    x = S("x", [unit * k for k in (-11, -9, 10.999, 11, 11)], pl.Float32).extend_constant(0, 1)
+    fitted = pn.Fitted(x.to_frame().norm.fit(method))
+    assert_close(APPLIERS[applier](fitted, x.to_frame()), exact.transform(method, list(x)), 1e-6)
+
+
+@every_surface
+def test_quantiles_tell_large_integers_apart_in_a_broad_range(surface):
+    x = [2**60, 2**60 + 1, 2**60 + 2, 2**60 + 3, 2**62]
+    assert_close(run(surface, pn.Quantile(), x), [0, 0.25, 0.5, 0.75, 1])
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_the_inverse_of_quantiles_stops_at_the_fitted_ends(lazy):
+    def inverse(y, **options):
+        params = pl.DataFrame({"x": [10, 20, 50], "w": 0}).norm.fit(pn.Quantile(**options))
+        data = pl.LazyFrame({"x": y}) if lazy else pl.DataFrame({"x": y})
+        return data.norm.inverse(params, columns="x").lazy().collect()["x"]
+
+    assert_close(inverse([-INF, -0.7, 0.25, 1.7, NAN]), [10, 10, 15, 50, NAN])
+    near = NormalDist().inv_cdf(1.5e-7)  # just inside the clipped tail
+    assert_close(inverse([-9.0, near, 9], output_distribution="normal"), [10, 10 + 3e-6, 50])
+
+
+def test_an_origin_is_stored_only_where_it_is_needed():
+    x = [1000.1, 1000.2, 1000.7, 1e15, 1e15 + 1, 1e15 + 1]
+    params = pl.DataFrame({"g": [0, 0, 0, 1, 1, 1], "x": x}).norm.fit(Z, by="g")
+    assert (params["origin"] != 0).to_list() == [False, True]
+
+
+@pytest.mark.parametrize("groups", [256, 257, 2**16 + 1])
+def test_the_last_of_many_groups_is_its_own(groups):
+    g = S("g", range(groups))
+    df = pl.DataFrame({"g": pl.concat([g, g]), "x": pl.concat([g, g + 4])})
+    assert df.norm.robust(by="g")["x"].to_list() == [-1] * groups + [1] * groups

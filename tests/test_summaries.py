@@ -85,3 +85,10 @@ def test_the_result_has_the_keys_and_the_chosen_columns(lazy):
     result = (df.lazy() if lazy else df).norm.cv(by="g", suffix="_cv").lazy().collect()
     assert result.schema == {"g": df["g"].dtype, "x_cv": pl.Float32, "y_cv": pl.Float64}
     assert result.rows() == [(1, 0.5, 0)]
+
+
+@pytest.mark.parametrize("unit", [1e-130, 1e-100, 1e100, 1e130])
+def test_higher_moments_of_values_whose_powers_leave_float64(unit):
+    x = np.array([1.0, 2, 6, 7, 30])
+    check(x * unit, "moment", [stats.skew(x)], order=3)
+    check(x * unit, "moment", [stats.kurtosis(x, fisher=False)], order=4)

@@ -229,3 +229,13 @@ def test_batches_of_a_lazy_fit_must_agree_on_the_length(monkeypatch):
     monkeypatch.setattr("polars_norm._parameters.streaming._BATCH", 1)
     with pytest.raises(ValueError, match="positions do not line up"):
         pl.LazyFrame({"v": [[1, 2]] * 100 + [[3]] * 100}).norm.fit(pn.ZScore("v"))
+
+
+@on_both_sides
+@pytest.mark.parametrize("kind", [pn.ZScore, pn.MinMax, pn.Robust])
+def test_empty_and_null_vectors_among_rows(kind):
+    rows = [[], [1, 3], None, [], [], [5, 9, 6], [4, 8], [], None]
+    method = kind(per="row")
+    expected = [row and call(pl.Series(row), kind()).to_list() for row in rows]
+    for actual, wanted in zip(call(pl.Series(rows), method).to_list(), expected, strict=True):
+        assert actual == pytest.approx(wanted)

@@ -328,14 +328,8 @@ def test_many_short_columns_equal_each_alone(options):
 def test_default_min_samples_and_empty_frames():
     df = daily([1.0, 2, None, 4, 8, 9])
     assert df.norm.rolling(pn.MinMax(), 3)["x"].to_list() == [None] * 5 + [1]
-    assert df.norm.rolling(pn.MinMax(), "3d", order_by="t")["x"].to_list() == [
-        None,
-        1,
-        None,
-        1,
-        1,
-        1,
-    ]
+    by_days = df.norm.rolling(pn.MinMax(), "3d", order_by="t")
+    assert by_days["x"].to_list() == [None, 1, None, 1, 1, 1]
     for act in CALLS.values():
         for by in (None, "g"):
             empty = df.with_columns(g=1).clear()
@@ -385,3 +379,39 @@ def test_large_integers_keep_their_last_digits(name):
     x = np.random.default_rng(10).integers(0, 99, 80)
     small, large = (CALLS[name](daily(v).norm, order_by="t")["x"] for v in (x, x + 2**62))
     assert_close(large, small, 1e-12)
+
+
+@pytest.mark.parametrize("unit", ["ns", "us", "µs", "ms", "s", "m", "h", "d", "w", "mo", "q", "y"])
+def test_every_unit_of_a_duration_is_polars_own(unit):
+    end = pl.Series([datetime(2024, 5, 31)], dtype=pl.Datetime("ns"))
+    start = end.dt.offset_by(f"-3{unit.replace('µ', 'u')}")
+    t = pl.concat([start, start.dt.offset_by("1ns"), end])
+    y = pl.Series([-8, -2, 1]).norm.rolling(pn.MaxAbs(), f"3{unit}", order_by=t)
+    assert y[2] == 0.5  # the window has the second row, and not the first
+
+
+def test_more_steps_than_64_bits_hold_are_refused():
+    t = pl.Series([0, 2**64], dtype=pl.Int128)
+    with pytest.raises(ValueError, match="use coarser steps"):
+        pl.Series([1, 2]).norm.rolling(pn.ZScore(), "2i", order_by=t)
+
+
+@on_both_sides
+@pytest.mark.parametrize("size", [2, 4, 5, 6])
+def test_the_mad_of_every_arrangement(size):
+    x = np.random.default_rng(size).integers(0, 6, 150) ** 3
+    method = pn.Robust(spread="mad")
+    last = [exact.transform(method, x[i - size : i].tolist())[-1] for i in range(size, x.size + 1)]
+    assert_close(pl.Series(x).norm.rolling(method, size)[size - 1 :], last)
+
+
+@pytest.mark.parametrize("method", [pn.ZScore(), pn.MinMax(), pn.Robust()], ids=repr)
+def test_rounding_noise_in_a_window_is_not_blown_up(method):
+    y = pl.Series([7.0, 0.3, 0.3, 0.1 + 0.2]).norm.rolling(method, 3)
+    assert abs(y[3]) < 1e-12
+
+
+def test_a_spread_outlasts_the_fading_of_its_square():
+    df = pl.DataFrame({"x": [0, 1, 2], "t": [0, 1200, 1201]})
+    y = df.norm.ewm_zscore("x", half_life="1i", order_by="t", include_current=False)["x"]
+    assert y[2] == pytest.approx(2.0**600)

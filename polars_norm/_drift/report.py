@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ import polars as pl
 from polars_norm._drift import evidence, significance
 from polars_norm._drift.baseline import Baseline, baselines
 from polars_norm._drift.evidence import Limits
-from polars_norm._engines import apply
 from polars_norm._engines.blocks.groups import Groups, sort_order
 from polars_norm._engines.blocks.table import to_floats
 from polars_norm._engines.columns import (
@@ -23,6 +22,7 @@ from polars_norm._engines.columns import (
     unused_prefix,
 )
 from polars_norm._engines.dtypes import split
+from polars_norm._engines.links import on_expression
 from polars_norm._engines.native.formulas import checked_weights, is_finite
 from polars_norm._math.exact import NOISE, Exact
 from polars_norm._math.operands import Array, keep, uniform
@@ -63,12 +63,8 @@ class Drift:
         self, frame: pl.DataFrame | pl.LazyFrame, model: Model, by: list[str], limits: Limits
     ) -> None:
         frame, self.by = keys.with_empty_keys(frame, model.groups), by
-        self.data, self.model, self.limits, self.schema = (
-            frame.lazy(),
-            model,
-            limits,
-            schema_of(frame),
-        )
+        self.data, self.schema = frame.lazy(), schema_of(frame)
+        self.model, self.limits = model, limits
         self.temp = unused_prefix(self.schema)
         with np.errstate(all="ignore"):
             self.views = list(self._views())
@@ -165,7 +161,7 @@ class Drift:
             dtype = self.schema[name]
             source = col(name).cast(pl.Float64) if dtype.is_float() else col(name)
             dtype = pl.Float64() if dtype.is_float() else dtype
-            x = Exact(apply.on_expression(links, source, dtype, group, False, lenient=True))
+            x = Exact(on_expression(links, source, dtype, group, False, lenient=True))
         weights = step.method._weights  # new data may come without them
         w = checked_weights(col(weights), weights) if weights and weights in self.schema else None
         usable = is_finite(x.value) if w is None else is_finite(x.value) & w.is_not_null()
@@ -197,7 +193,10 @@ class Drift:
         label, step, base, precision = view
         arrays = {k: x[:, group] for k, x in vars(base).items() if isinstance(x, np.ndarray)}
         base = replace(base, **arrays)  # type: ignore[arg-type]
-        new: Callable[[str], Array] = lambda key: self._answers(f"{label}:{key}", step.columns)  # noqa: E731
+
+        def new(question: str) -> Array:
+            return self._answers(f"{label}:{question}", step.columns)
+
         verdict = evidence.judge(base, new, evidence.blur(base, precision), self.limits)
         if step.index or base.after:
             return verdict

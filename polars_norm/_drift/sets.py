@@ -76,14 +76,8 @@ def _tables(
         empty = np.flatnonzero(own.sizes == 0)  # a null vector is missing
         owners = np.append(own.owners(width), empty)
         yield [s.extend_constant(None, empty.size) for s in columns], owners, model.only(fitted)
-    if others := [
-        name for source, own in model.sources.items() if source not in done for name in own
-    ]:
-        rows = pl.Series(
-            f"{others[0]} rows", everyone
-        )  # which the frame needs if it lacks them all
-        yield (
-            [data[name] for name in others if name in data] or [rows],
-            everyone,
-            model.only(others),
-        )
+    others = [name for source, own in model.sources.items() if source not in done for name in own]
+    if others:
+        rows = pl.Series(f"{others[0]} rows", everyone)  # for a frame that lacks them all
+        plain = [data[name] for name in others if name in data] or [rows]
+        yield plain, everyone, model.only(others)

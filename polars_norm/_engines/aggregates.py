@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from typing import Any, overload
 
 import numpy as np
 import polars as pl
@@ -88,12 +89,20 @@ def _checked(fields: dict[str, Array], dtypes: Sequence[pl.DataType]) -> Statist
     return stats
 
 
-def has_sound_moments(mean: Array, std: Array) -> Array:
+@overload
+def has_sound_moments(mean: float, std: float) -> bool: ...
+@overload
+def has_sound_moments(mean: Array, std: Array) -> Array: ...
+def has_sound_moments(mean: Any, std: Any) -> Any:
     """Whether no offset or magnitude has cost digits. A t-statistic magnifies a mean's error."""
     return (std > abs(mean) / 4e3 + 1e-140) & (std < 1e140)
 
 
-def has_sound_range(low: Array, high: Array) -> Array:
+@overload
+def has_sound_range(low: float, high: float) -> bool: ...
+@overload
+def has_sound_range(low: Array, high: Array) -> Array: ...
+def has_sound_range(low: Any, high: Any) -> Any:
     return (high - low > abs(low) / ONE_FLOAT) & (high - low < math.inf)
 
 

@@ -29,6 +29,7 @@ from polars_norm._engines.columns import (
     with_series,
 )
 from polars_norm._engines.dtypes import is_narrow, result_dtype
+from polars_norm._engines.links import link_of
 from polars_norm._engines.native import expression, plan
 from polars_norm._engines.native.formulas import is_native
 from polars_norm._math.operands import Array
@@ -40,22 +41,20 @@ from polars_norm._methods.summaries import Summary
 def transform(
     frame: Frame, schema: Schema, method: Method, chosen: Schema, keys: list[str], suffix: str
 ) -> Frame:
-    outputs = {name: name + suffix for name in chosen}
-
     def compute(rows: pl.DataFrame, names: Sequence[str]) -> list[pl.Series]:
-        return _transformed(rows, {name: chosen[name] for name in names}, keys, method, outputs)
+        return _transformed(rows, {name: chosen[name] for name in names}, keys, method, suffix)
 
     if isinstance(frame, pl.DataFrame):
-        return with_series(frame, _transformed(frame, chosen, keys, method, outputs))
+        return with_series(frame, _transformed(frame, chosen, keys, method, suffix))
     if is_native(method) and len(chosen) <= WIDE:
-        results = {outputs[name]: result_dtype(dtype) for name, dtype in chosen.items()}
+        results = {name + suffix: result_dtype(dtype) for name, dtype in chosen.items()}
         scaled = plan.transform(frame, schema, chosen, keys, method, suffix)
         return with_schema(scaled, schema | results)
     return bridge.with_columns(
         frame,
         list(chosen),
         keys + weight_names(method._weights, schema),
-        lambda names: {outputs[name]: result_dtype(chosen[name]) for name in names},
+        lambda names: {name + suffix: result_dtype(chosen[name]) for name in names},
         compute,
     )
 
@@ -87,44 +86,42 @@ def on_expression(
     def compute(columns: list[pl.Series], groups: Groups) -> pl.Series:
         block = block_of(columns[0].alias(name))
         with np.errstate(all="ignore"):
-            link = apply.link_of(method, [name], measure(block, groups, method), dtype)
+            link = link_of(method, [name], measure(block, groups, method), dtype)
             return apply.on_block([link], block, groups.spread, False)
 
     return bridge.expression([x], compute, result_dtype(dtype))
 
 
 def _transformed(
-    frame: pl.DataFrame, chosen: Schema, by: list[str], method: Method, outputs: dict[str, str]
+    frame: pl.DataFrame, chosen: Schema, by: list[str], method: Method, suffix: str
 ) -> list[pl.Series]:
+    names, outputs = list(chosen), [name + suffix for name in chosen]
     if quick := _quickly(frame, chosen, by, method):
-        (keys, stats), names = quick, list(chosen)
+        keys, stats = quick
         with np.errstate(all="ignore"):
-            link = apply.link_of(method, names, stats, pl.Float64())
-        only = apply.Job([link], names, [outputs[name] for name in names])
+            jobs = [apply.Job([link_of(method, names, stats, pl.Float64())], names, outputs)]
         numbers = aggregates.group_numbers(frame, keys) if by else None
-        return in_order(apply.on_frame(frame, [only], numbers, False), only.outputs)
-    groups = Groups.of([frame[name] for name in by], frame.height)
+        return in_order(apply.on_frame(frame, jobs, numbers, False), outputs)
+    groups = Groups.of(get_columns(frame, by), frame.height)
     weights = weights_of(frame, method._weights)
     if by and groups.in_runs and weights is None and frame.height > CHUNK:
-        scaled = runs.scale(get_columns(frame, list(chosen)), groups.sizes, method)
-        return [y.alias(outputs[name]) for y, name in zip(scaled, chosen, strict=True)]
+        scaled = runs.scale(get_columns(frame, names), groups.sizes, method)
+        return list(map(pl.Series.alias, scaled, outputs))
 
     def job(block: Block) -> apply.Job:
-        link = apply.link_of(
-            method, block.names, measure(block, groups, method, weights), block.dtype
-        )
-        return apply.Job([link], block.names, [outputs[name] for name in block.names])
+        link = link_of(method, block.names, measure(block, groups, method, weights), block.dtype)
+        return apply.Job([link], block.names, [name + suffix for name in block.names])
 
     def work(block: Block) -> list[pl.Series]:
-        links, _, names = job(block)
-        return cut_up(apply.on_block(links, block, groups.spread if by else None, False), names)
+        links, _, own = job(block)
+        return cut_up(apply.on_block(links, block, groups.spread if by else None, False), own)
 
-    if apply.suits_polars([method], frame[next(iter(chosen))]):
+    if apply.suits_polars([method], frame[names[0]]):
         numbers = pl.Series(groups.numbers).cast(pl.UInt32) if by else None
         found = apply.with_polars(frame, map_blocks(job, frame, chosen), numbers, False)
     else:
         found = [y for part in map_blocks(work, frame, chosen) for y in part]
-    return in_order(found, [outputs[name] for name in chosen])
+    return in_order(found, outputs)
 
 
 def _summary(
@@ -134,10 +131,8 @@ def _summary(
         with np.errstate(all="ignore"):
             keys, values = quick[0], method._value(quick[1])
     else:
-        groups, weights = (
-            Groups.of([frame[k] for k in by], frame.height),
-            weights_of(frame, method._weights),
-        )
+        groups = Groups.of(get_columns(frame, by), frame.height)
+        weights = weights_of(frame, method._weights)
         keys, values = groups.keys, np.empty((len(chosen), groups.count))
 
         def work(block: Block) -> None:
@@ -145,12 +140,9 @@ def _summary(
 
         map_blocks(work, frame, chosen)
     order = sort_order(keys)
-    results = zip(
-        to_columns(values[:, order] if by else values, outputs), chosen.values(), strict=True
-    )
-    return [key[order] for key in keys] + [
-        y.cast(pl.Float32) if is_narrow(t) else y for y, t in results
-    ]
+    pairs = zip(to_columns(values[:, order], outputs), chosen.values(), strict=True)
+    results = [y.cast(pl.Float32) if is_narrow(dtype) else y for y, dtype in pairs]
+    return [key[order] for key in keys] + results
 
 
 def _quickly(

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from polars_norm._engines import apply
+from polars_norm._engines.apply import on_values
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.measure import measure
 from polars_norm._engines.blocks.table import Block, block_of, cut_up, stacked
@@ -16,6 +16,7 @@ from polars_norm._engines.blocks.threads import CHUNK, in_threads
 from polars_norm._engines.blocks.vectors import Vectors
 from polars_norm._engines.columns import frame_of
 from polars_norm._engines.dtypes import is_narrow, is_vector, result_dtype
+from polars_norm._engines.links import link_of
 from polars_norm._math.operands import Array
 from polars_norm._methods import Method
 
@@ -32,8 +33,8 @@ def scale(columns: Sequence[pl.Series], sizes: Array, method: Method) -> list[pl
         own, rows = sizes[first:last], slice(edges.item(first), edges.item(last))
         count, groups = (own.size, Groups(own[:1])) if np.ptp(own) == 0 else (1, Groups(own))
         block = Block([column.name] * count, range(count), column[rows])
-        link = apply.link_of(method, block.names, measure(block, groups, method), block.dtype)
-        return apply.results([link], block, groups.spread, False).ravel()
+        link = link_of(method, block.names, measure(block, groups, method), block.dtype)
+        return on_values([link], block, groups.spread, False).ravel()
 
     def whole(column: pl.Series) -> pl.Series:
         if len(pieces) == 1:

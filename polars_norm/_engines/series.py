@@ -8,6 +8,7 @@ import polars as pl
 from polars_norm._engines import apply, reductions
 from polars_norm._engines.blocks.table import block_of
 from polars_norm._engines.dtypes import is_narrow
+from polars_norm._engines.links import Link, run
 from polars_norm._math.exact import Exact
 from polars_norm._methods import Method
 from polars_norm._methods.summaries import Summary
@@ -18,13 +19,14 @@ def transform(column: pl.Series, method: Method) -> pl.Series | None:
     if (found := reductions.of_column(column, method)) is None:
         return None
     p = method._prepared(method._parameters(reductions.as_statistics(found)))
-    link = apply.Link(method, [column.name], p)
+    link = Link(method, [column.name], p)
     if apply.suits_polars([method], column):
         job = apply.Job([link], ["x"], [column.name])
         return apply.with_polars(column.to_frame("x"), [job], None, False)[0]
     block = block_of(column)
-    y = apply.run(link, Exact(block.values.astype(float, copy=False)), None, False)
-    return block.like(y).alias(column.name)
+    with np.errstate(all="ignore"):
+        y = run(link, Exact(block.values.astype(float, copy=False)), None, False)
+        return block.like(y).alias(column.name)
 
 
 def summarize(column: pl.Series, method: Summary) -> float | None:

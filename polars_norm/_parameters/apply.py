@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_norm._engines import apply as formulas
+from polars_norm._engines.apply import Job, on_frame
 from polars_norm._engines.columns import (
     Frame,
     Schema,
@@ -20,6 +20,7 @@ from polars_norm._engines.columns import (
     unused_prefix,
     with_series,
 )
+from polars_norm._engines.links import on_expression
 from polars_norm._math.operands import alarm, keep
 from polars_norm._parameters import keys
 from polars_norm._parameters.model import Model
@@ -83,7 +84,7 @@ def of_column(model: Model, name: str, x: pl.Expr, dtype: pl.DataType, inverse: 
     if not model.complete and not model.coverage(name)[1].all():
         message = f"no usable value was fitted for column `{name}`; fit on data that has one"
         x = keep(alarm(_is_usable(x), pl.lit(message)), x)
-    return formulas.on_expression(model.chains([name])[0].links, x, dtype, None, inverse)
+    return on_expression(model.chains([name])[0].links, x, dtype, None, inverse)
 
 
 def _compute(
@@ -91,10 +92,10 @@ def _compute(
 ) -> list[pl.Series]:
     """Transform a frame in which every row's group is among the fitted ones."""
     jobs = [
-        formulas.Job(links, *([names[i] for i in places] for names in (task.inputs, task.outputs)))
+        Job(links, *([names[i] for i in places] for names in (task.inputs, task.outputs)))
         for places, links in model.chains(task.fitted)
     ]
-    return in_order(formulas.on_frame(frame, jobs, group, task.inverse), task.outputs)
+    return in_order(on_frame(frame, jobs, group, task.inverse), task.outputs)
 
 
 class _Plan:
@@ -133,7 +134,7 @@ class _Plan:
                 x = col(name) if mine is None or alone else keep(mine, col(name))
                 own = [link.only([row]) for link in links]
                 scale = partial(
-                    formulas.on_expression,
+                    on_expression,
                     own,
                     dtype=self.schema[name],
                     group=number,

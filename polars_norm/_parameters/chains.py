@@ -42,11 +42,8 @@ def resolve(
     """Return the keys, the weights, and the columns of each method."""
     keys = key_names(by, schema)
     weights = [name for method in methods for name in weight_names(method._weights, schema)]
-    return (
-        keys,
-        weights,
-        [(m, choose(m.columns, schema, keys + weights, vectors=True)) for m in methods],
-    )
+    choices = [(m, choose(m.columns, schema, keys + weights, vectors=True)) for m in methods]
+    return keys, weights, choices
 
 
 def transform(frame: Frame, method: Method, by: By, suffix: str) -> Frame:
@@ -68,9 +65,8 @@ def fit_transform(frame: Frame, methods: Sequence[Method], by: By, suffix: str) 
         data = data.with_columns(in_float64(col(n), t).alias(n + suffix) for n, t in copied.items())
     for method, chosen in choices:
         now = schema_of(data)
-        data = _step(
-            data, now, method, {name + suffix: now[name + suffix] for name in chosen}, keys, ""
-        )
+        own = {name + suffix: now[name + suffix] for name in chosen}
+        data = _step(data, now, method, own, keys, "")
     casts = [col(name + suffix).cast(result_dtype(dtype)) for name, dtype in narrow.items()]
     return data.with_columns(casts) if casts else data
 

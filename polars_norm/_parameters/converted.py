@@ -47,10 +47,8 @@ def _robust(s: Any) -> tuple[Method, dict[str, Any]]:
     # The scale that a spread of 1 gives, to get the spread back.
     unit = 1 / method._normal_spread if s.unit_variance else 1.0
     spread = np.nan if s.scale_ is None else s.scale_ / unit
-    stats = {
-        "median": s.center_,
-        "spread": np.where(np.isclose(spread, 1, 1e-12), np.nan, spread),
-    }  # 1 may be 0
+    spread = np.where(np.isclose(spread, 1, 1e-12), np.nan, spread)  # 1 may stand for 0
+    stats = {"median": s.center_, "spread": spread}
     return method, stats | {"center": s.center_, "scale": s.scale_}
 
 

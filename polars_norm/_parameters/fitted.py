@@ -320,9 +320,8 @@ class Fitted:
             own = next(iter(sources)) if not data.name and len(sources) == 1 else data.name
             fitted = self._pairs({data.name: data.dtype}, call.columns or {data.name: own})
             only = {data.name: next(iter(fitted.values()))} if len(fitted) == 1 else fitted
-            return self._apply(data.to_frame(), call._replace(columns=only))[
-                data.name + call.suffix
-            ]
+            scaled = self._apply(data.to_frame(), call._replace(columns=only))
+            return scaled[data.name + call.suffix]
         if call.suffix:
             raise ValueError("an array has no names to put a `suffix` on; leave it out")
         pairs = self._pairs(dict.fromkeys(self._model.sources, pl.Float64()), call.columns)

@@ -197,9 +197,8 @@ def _check_parameters(step: Step) -> None:
             raise refusal(f"{cause} for column `{step.columns[first_row(fault)]}`")
 
     method = step.method
-    for name in method._stored or [*map(field_of, method._statistics), "anchor"] * bool(
-        method._statistics
-    ):
+    statistics = [*map(field_of, method._statistics), "anchor"] if method._statistics else []
+    for name in method._stored or statistics:
         if name == "knots":
             check(np.vectorize(len)(step.fields[name]) == 0, "the `knots` are missing")
         else:

@@ -74,7 +74,8 @@ def _check_alike(model: Model, other: Model) -> None:
 
     methods, others = chains(model), chains(other)
     for name in _placeholders(model, other) | _placeholders(other, model):
-        methods.pop(name, None), others.pop(name, None)
+        methods.pop(name, None)
+        others.pop(name, None)
     if set(model.groups.columns) != set(other.groups.columns):
         difference = f"their keys, {model.groups.columns} and {other.groups.columns}"
     elif odd := sorted(methods.keys() ^ others.keys()):

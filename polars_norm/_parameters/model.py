@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_norm._engines.apply import Link
 from polars_norm._engines.blocks.measure import parameters_of, set_noise
 from polars_norm._engines.columns import Element
+from polars_norm._engines.links import Link
 from polars_norm._math.exact import Exact
 from polars_norm._math.operands import Array
 from polars_norm._methods import Fixed, Method
@@ -194,9 +194,8 @@ class Model:
             if step.method._per == "all":
                 stats = np.hstack([step.values(name) for name in ("n", "anchor", "mean", "std")])
                 for name, row in zip(step.columns, stats, strict=True):
-                    pools.setdefault((step.index, step.method.on(None), row.tobytes()), []).append(
-                        name
-                    )
+                    key = step.index, step.method.on(None), row.tobytes()
+                    pools.setdefault(key, []).append(name)
         return [(key[0], names) for key, names in pools.items()]
 
     def only(self, columns: list[str], steps: int | None = None) -> Model:

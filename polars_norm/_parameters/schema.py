@@ -55,9 +55,8 @@ def checksum(column: pl.Series, version: int = VERSION) -> Array:
     lengths = text.str.len_bytes().to_numpy().astype(np.int64)
     if version == 1:
         return lengths
-    running = np.frombuffer(b"\0" + text.str.join("").item().encode(), np.uint8).cumsum(
-        dtype=np.int64
-    )
+    encoded = b"\0" + text.str.join("").item().encode()
+    running = np.frombuffer(encoded, np.uint8).cumsum(dtype=np.int64)
     return np.asarray(np.diff(running[lengths.cumsum()], prepend=0))
 
 

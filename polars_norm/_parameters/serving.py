@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_norm._engines.apply import in_float32, on_array
 from polars_norm._engines.blocks.table import fits_float
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.columns import frame_of
+from polars_norm._engines.links import in_float32, on_array
 from polars_norm._math.exact import Exact
 from polars_norm._math.operands import Array, is_large
 from polars_norm._methods import Affine
@@ -75,7 +75,7 @@ class Server:
         if _NONE in kinds:
             y = [None if value is None else result for value, result in zip(values, y, strict=True)]
         result = record.copy()
-        result.update(zip(self.columns, y))  # noqa: B905
+        result.update(zip(self.columns, y, strict=True))
         return result
 
     def lacks(self, record: Record) -> bool:
@@ -84,7 +84,7 @@ class Server:
             key = tuple([record[name] for name in self.by])
         except KeyError:
             return False
-        plain = all(x is None or type(x) is t for x, t in zip(key, self._key_types))  # noqa: B905
+        plain = all(x is None or type(x) is t for x, t in zip(key, self._key_types, strict=True))
         return plain and key not in self._covered
 
     def _by_lines(self, record: Record) -> Record | None:

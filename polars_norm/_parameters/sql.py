@@ -13,8 +13,8 @@ import polars as pl
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from sqlglot import Dialect, exp
 
-from polars_norm._engines.apply import Link
 from polars_norm._engines.columns import unused_prefix
+from polars_norm._engines.links import Link
 from polars_norm._math.exact import EXACT_INTEGERS, Exact, rounded
 from polars_norm._math.operands import Array, keep, where
 from polars_norm._parameters.apply import Task
@@ -37,11 +37,8 @@ class Sql(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any) -> Any:
         if ufunc in _OPERATORS:
-            return Sql(
-                exp.paren(
-                    _OPERATORS[ufunc](this=_node(inputs[0]), expression=_node(inputs[1])), False
-                )
-            )
+            left, right = map(_node, inputs)
+            return Sql(exp.paren(_OPERATORS[ufunc](this=left, expression=right), False))
         return _FUNCTIONS[ufunc](*inputs)
 
     def __array_function__(self, function: object, types: object, inputs: Any, _: object) -> Sql:
@@ -170,9 +167,8 @@ def _chain(links: Sequence[Link], column: Any, cells: _Cells) -> Any:
         x = Exact(keep(~method._refuses(y), y) if method._refusal else y)
         origins = np.abs(parameters.get("origin", 0.0))
         if i == 0 and EXACT_INTEGERS <= origins.max() < 2.0**63 and cells.is_whole(name):
-            whole = Sql(
-                exp.cast(_node(p["origin"]), "BIGINT")
-            )  # a double would blur the difference
+            # A double would blur the difference.
+            whole = Sql(exp.cast(_node(p["origin"]), "BIGINT"))
             rest = Sql(exp.cast((column - whole).node, "DOUBLE")) - (y - p["origin"])
             x = rounded(x.value, where(p["origin"] != 0, rest, 0.0))
         result = method._forward(x, p)

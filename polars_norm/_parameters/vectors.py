@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_norm._engines import apply as formulas
 from polars_norm._engines import bridge
+from polars_norm._engines.apply import on_block
 from polars_norm._engines.blocks.vectors import DENSE, Vectors, wrong_length
 from polars_norm._engines.columns import (
     Element,
@@ -89,7 +89,7 @@ def _scaled(frame: pl.DataFrame, model: Model, task: Task, policy: Policy) -> pl
     if width >= DENSE and model.complete and not model.groups.width:
         (_, links), *others = model.chains(fitted)
         if not others:
-            y = formulas.on_block(links, vectors.block(fitted), None, task.inverse)
+            y = on_block(links, vectors.block(fitted), None, task.inverse)
             return vectors.like([y], task.outputs[0])
     columns = vectors.columns(width)
     columns = columns if isinstance(fitted[0], Element) else vectors.flat.to_frame(vectors.name)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_norm._drift.baseline import baselines
-from polars_norm._engines.apply import on_array
+from polars_norm._engines.links import on_array
 from polars_norm._math.exact import Exact, two_sum
 from polars_norm._math.operands import Array
 from polars_norm._methods import Columns
@@ -112,9 +112,7 @@ def _bins(found: Row, groups: int) -> Bins:
         return Bins(low - 10.5 * step, step, 21, 0.0)
     number = int(min(max(2 * math.sqrt(found["n"] / groups), 8), 50 if groups == 1 else 32))
     step, base = (high - low) / number, low if high - low < 1e-5 * abs(low) else 0.0
-    if (
-        found["whole"] and high - low > 1 and not base
-    ):  # or some bins would hold one more integer than others
+    if found["whole"] and high - low > 1 and not base:  # each bin holds as many integers
         step = math.ceil(step)
         return Bins(low - 0.5, step, int((high - low) // step) + 1, base)
     return Bins(low, step, number, base)

@@ -7,14 +7,8 @@ from typing import Any
 import altair as alt
 
 # Okabe and Ito's colours, which stay distinct in print and to colour-blind readers.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
+BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"
+RED, PURPLE, SKY = "#D55E00", "#CC79A7", "#56B4E9"
 GREY, INK = "#8C939B", "#22262A"
 GROUPS = [BLUE, ORANGE, GREEN, RED, PURPLE, SKY]
 STAGE_COLOURS = {"Before": GREY, "After": BLUE}

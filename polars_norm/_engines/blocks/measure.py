@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -72,14 +73,14 @@ def _values(x: Exact[Array], groups: Groups) -> Array:
     for i, row in enumerate(x.anchor):
         usable = np.isfinite(row)
         if groups.count == 1 and usable.all():
-            cells[i, 0] = cut(x, lambda a: a[i])  # noqa: B023
+            cells[i, 0] = cut(x, itemgetter(i))
             continue
         rows = (
             np.flatnonzero(usable) if groups.order is None else groups.order[usable[groups.order]]
         )
         ends = np.bincount(groups.numbers[usable], minlength=groups.count).cumsum()
         for j, members in enumerate(np.split(rows, ends)[:-1]):
-            cells[i, j] = cut(x, lambda a: a[i, members])  # noqa: B023
+            cells[i, j] = cut(x, itemgetter((i, members)))
     return cells
 
 

@@ -174,8 +174,6 @@ def _set_moments(sample: Sample, guess: Array, stats: Statistics[Array]) -> None
         if not (varies & (shift * shift > _CANCELS * variance)).any():
             break
     low = two_sum(stats.min.anchor, stats.min.distance)
-    anchor, distance = (
-        np.where(varies, center.anchor, low.anchor),
-        np.where(varies, center.distance, low.distance),
-    )
+    anchor = np.where(varies, center.anchor, low.anchor)
+    distance = np.where(varies, center.distance, low.distance)
     stats.mean, stats.std = Exact(anchor, distance), std

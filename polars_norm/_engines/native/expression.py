@@ -6,7 +6,7 @@ is evaluated once, however often `pl.element()` names it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import polars as pl
@@ -46,8 +46,7 @@ def once(formula: Stage, given: Parts, scalar: bool = False, always: bool = Fals
         return _in_list(given, [formula(_elements(given))], scalar)
     if len(str(x)) < _LARGE:
         return formula(given)
-    named: Callable[..., pl.Expr] = lambda *parts: formula(dict(zip(given, parts, strict=True)))  # noqa: E731
-    y = let(named, *given.values())
+    y = let(lambda *parts: formula(dict(zip(given, parts, strict=True))), *given.values())
     return y.first() if scalar else y
 
 

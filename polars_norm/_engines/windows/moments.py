@@ -61,9 +61,8 @@ def measure(x: Exact[Array], spans: Spans, decay: Decay | None) -> Moments:
         return mean, std
     careful, spread = _pooled(laid, arms, decay)
     anchor = np.where(sound, mean.anchor, careful.anchor)
-    return Exact(anchor, np.where(sound, mean.distance, careful.distance)), np.where(
-        sound, std, spread
-    )
+    distance = np.where(sound, mean.distance, careful.distance)
+    return Exact(anchor, distance), np.where(sound, std, spread)
 
 
 def _summed(laid: Exact[Array], arms: Arms, n: Array) -> Moments:

@@ -63,10 +63,8 @@ def _by_wavelet(x: Array, start: Array, stop: Array) -> Callable[[Array], Array]
             high = k >= lows
             k -= lows * high
             side = high * (x.size + 1)
-            first, last = (
-                moves.take(first + side, mode="wrap"),
-                moves.take(last + side, mode="wrap"),
-            )
+            first = moves.take(first + side, mode="wrap")
+            last = moves.take(last + side, mode="wrap")
         return values.take(first, mode="wrap")
 
     return kth

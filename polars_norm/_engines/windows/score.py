@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -123,20 +124,15 @@ def _series(block: Block, result: Array, timeline: Timeline) -> list[_Series]:
     x, order, float64 = block.exact(), timeline.order, block.dtype == pl.Float64
     x = x if order is None else cut(x, lambda a: gather(a, order))
     usable = np.isfinite(x.anchor)
-    if usable.all():
-        return [_Series(x, None, result, timeline.decay, float64)]
     whole = np.asarray(usable.all(axis=1))
     edges = np.flatnonzero(np.append(True, ~(whole[1:] & whole[:-1]))).tolist()
-    return [
-        _Series(
-            cut(x, itemgetter(own)),
-            None if whole[own.start] else usable[own.start],
-            result[:, own],
-            timeline.decay,
-            float64,
+    found = []
+    for first, last in pairwise([*edges, len(whole)]):  # a column with gaps stands alone
+        own, mask = slice(first, last), None if whole[first] else usable[first]
+        found.append(
+            _Series(cut(x, itemgetter(own)), mask, result[:, own], timeline.decay, float64)
         )
-        for own in map(slice, edges, [*edges[1:], len(whole)])
-    ]
+    return found
 
 
 class _Series:
