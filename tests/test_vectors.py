@@ -6,10 +6,12 @@ import math
 import numpy as np
 import polars as pl
 import pytest
-from methods import obeying
+from hypothesis import given
+from hypothesis import strategies as st
+from methods import columns, obeying, tolerance
 from polars.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
-from surfaces import call
+from surfaces import assert_close, call
 from thresholds import on_both_sides
 
 import polars_norm as pn
@@ -239,3 +241,15 @@ def test_empty_and_null_vectors_among_rows(kind):
     expected = [row and call(pl.Series(row), kind()).to_list() for row in rows]
     for actual, wanted in zip(call(pl.Series(rows), method).to_list(), expected, strict=True):
         assert actual == pytest.approx(wanted)
+
+
+@on_both_sides
+@pytest.mark.parametrize("method", [pn.ZScore, pn.MinMax, pn.MaxAbs, pn.Robust])
+@given(x=columns(sizes=(12, 12)), width=st.integers(1, 4))
+def test_a_row_of_plain_columns_is_scaled_as_a_series(method, x, width):
+    df = pl.DataFrame([x[:12].gather_every(width, i).alias(f"x{i}") for i in range(width)])
+    scaled = call(df, method(per="row"))
+    for i, row in enumerate(scaled.rows()):
+        assert_close(row, call(x.slice(i * width, width), method()), tolerance(x))
+    assert call(df.clear(), method(per="row")).schema == scaled.schema
+    assert df.clear().norm.unit().schema == scaled.schema

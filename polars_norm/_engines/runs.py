@@ -11,11 +11,11 @@ import polars as pl
 from polars_norm._engines.apply import on_values
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.measure import measure
-from polars_norm._engines.blocks.table import Block, block_of, cut_up, stacked
+from polars_norm._engines.blocks.table import Block, block_of, map_rows
 from polars_norm._engines.blocks.threads import CHUNK, in_threads
 from polars_norm._engines.blocks.vectors import Vectors
-from polars_norm._engines.columns import frame_of
-from polars_norm._engines.dtypes import is_narrow, is_vector, result_dtype
+from polars_norm._engines.columns import get_columns
+from polars_norm._engines.dtypes import is_narrow, is_vector
 from polars_norm._engines.links import link_of
 from polars_norm._math.operands import Array
 from polars_norm._methods import Method
@@ -33,8 +33,7 @@ def scale(columns: Sequence[pl.Series], sizes: Array, method: Method) -> list[pl
         own, rows = sizes[first:last], slice(edges.item(first), edges.item(last))
         count, groups = (own.size, Groups(own[:1])) if np.ptp(own) == 0 else (1, Groups(own))
         block = Block([column.name] * count, range(count), column[rows])
-        link = link_of(method, block.names, measure(block, groups, method), block.dtype)
-        return on_values([link], block, groups.spread, False).ravel()
+        return _scaled(block, groups, method).ravel()
 
     def whole(column: pl.Series) -> pl.Series:
         if len(pieces) == 1:
@@ -52,18 +51,17 @@ def scale(columns: Sequence[pl.Series], sizes: Array, method: Method) -> list[pl
 
 def per_row(frame: pl.DataFrame, outputs: Mapping[str, str], method: Method) -> list[pl.Series]:
     """Scale the plain columns as one set, and each vector column as a set of its own."""
-    results = {}
-    plain = [frame[name] for name in outputs if not is_vector(frame[name].dtype)]
-    if plain:
-        alike = cut_up(stacked(plain), [str(i) for i in range(len(plain))])
-        y = _each(Vectors(frame_of(alike).select(pl.concat_arr(pl.all())).to_series()), method)
-        for i, column in enumerate(plain):
-            results[column.name] = y.gather_every(len(plain), i).cast(result_dtype(column.dtype))
+    plain = [x for x in get_columns(frame, list(outputs)) if not is_vector(x.dtype)]
+    row = Groups.of([], len(plain))
+    scaled = map_rows(lambda block: _scaled(block, row, method), plain) if plain else []
+    results = {y.name: y for y in scaled}
     for name in outputs.keys() - results.keys():
         vectors = Vectors(frame[name])
-        results[name] = vectors.like([_each(vectors, method)], name)
+        flat, sizes = vectors.flat.alias(name), vectors.sizes
+        results[name] = vectors.like(scale([flat], sizes[sizes > 0], method), name)
     return [results[name].alias(output) for name, output in outputs.items()]
 
 
-def _each(vectors: Vectors, method: Method) -> pl.Series:
-    return scale([vectors.flat.alias(vectors.name)], vectors.sizes[vectors.sizes > 0], method)[0]
+def _scaled(block: Block, groups: Groups, method: Method) -> Array:
+    link = link_of(method, block.names, measure(block, groups, method), block.dtype)
+    return on_values([link], block, groups.spread, False)

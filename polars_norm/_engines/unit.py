@@ -9,13 +9,13 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_norm._engines.blocks.table import block_of, to_floats
-from polars_norm._engines.blocks.threads import CHUNK
+from polars_norm._engines.blocks.table import Block, map_rows
 from polars_norm._engines.columns import (
     Frame,
     Schema,
     choose,
     col,
+    get_columns,
     output_names,
     schema_of,
     unused_prefix,
@@ -68,18 +68,20 @@ def unit(frame: Frame, columns: Selection, p: float, suffix: str) -> Frame:
     across = {name: dtype for name, dtype in chosen.items() if not is_vector(dtype)}
     if isinstance(frame, pl.LazyFrame):
         return _plan(frame, chosen, across, outputs, p)
-    if across != chosen or frame.height > CHUNK // 4:
+    if across != chosen:
         return _plan(frame.lazy(), chosen, across, outputs, p).collect()
-    series = [frame[name] for name in chosen]
-    x = to_floats(series)
 
-    def fold(how: str, f: Callable[[Array], Array]) -> Array:
-        total: Array = getattr(f(x), how)(axis=0)
-        return total
+    def work(block: Block) -> Array:
+        x = block.values.astype(float, copy=False)
 
-    with np.errstate(all="ignore"):
-        results = zip(series, x / _length(fold, fold, p), outputs, strict=True)
-    return with_series(frame, (block_of(s).like(y).alias(name) for s, y, name in results))
+        def fold(how: str, f: Callable[[Array], Array]) -> Array:
+            total: Array = getattr(f(x), how)(axis=1, keepdims=True)
+            return total
+
+        return np.asarray(x / _length(fold, fold, p))
+
+    results = map_rows(work, get_columns(frame, list(chosen)))
+    return with_series(frame, map(pl.Series.alias, results, outputs))
 
 
 def _plan(

@@ -7,7 +7,6 @@ from functools import reduce
 
 import polars as pl
 
-from polars_norm._engines.blocks.threads import CHUNK
 from polars_norm._engines.columns import (
     Schema,
     check_present,
@@ -48,8 +47,7 @@ def group_numbers(frame: pl.DataFrame, schema: Schema, groups: pl.DataFrame) -> 
     name = unused_prefix(schema)
     keys = with_empty_keys(frame, groups)
     plan = number_rows(keys.lazy(), schema if keys is frame else schema_of(keys), groups, name)
-    long = frame.height > CHUNK // 4
-    return plan.select(name).collect(engine="streaming" if long else "in-memory").to_series()
+    return plan.select(name).collect(engine="in-memory").to_series()
 
 
 def with_empty_keys(frame: F, groups: pl.DataFrame) -> F:

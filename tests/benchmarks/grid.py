@@ -123,7 +123,7 @@ def one_step(cell, df):
         ),
     }[cell.surface]
     if name == "residualize":
-        theirs = peers.residuals(df.columns[1 : cell.shape[1]], ["x0"], by)
+        theirs = peers.residuals(df.columns[1 : cell.shape[1]], ["x0"], by, cell.state == "nulls")
         return {US: ours, "polars-ds": lambda: df.lazy().with_columns(theirs).collect()}
     if name not in peers.FORMULAS or (name == "unit" and df.width > 1000):  # it runs out of memory
         return {US: ours} | peers.libraries(name, df)

@@ -137,10 +137,11 @@ def blom(ranks, n):
     return (ranks - 3 / 8) / (n + 1 / 4)
 
 
-def residuals(columns, on, by):
+def residuals(columns, on, by, nulls=False):
     """Return polars-ds' expressions for the residuals of some columns."""
+    policy = "skip" if nulls else "raise"
     fits = (
-        pds.lin_reg(*on, target=y, add_bias=True, return_pred=True, null_policy="skip")
+        pds.lin_reg(*on, target=y, add_bias=True, return_pred=True, null_policy=policy)
         for y in columns
     )
     fits = (fit.over(by) if by else fit for fit in fits)

@@ -125,7 +125,8 @@ def measure(sample: Sample, wanted: frozenset[str], stats: Statistics[Array], or
     if not moments:
         return
     mean, variance = _moments(quick)
-    if _is_sound(mean, variance, stats.n, _CANCELS).all():
+    sound = _is_sound(mean, variance, stats.n, _CANCELS)
+    if sound.all():
         stats.mean, stats.std = Exact(constant(0.0, mean), mean), np.sqrt(variance)
     elif _is_sound(mean, variance, stats.n, ONE_FLOAT**2).all():  # only an offset is in the way
         shift, variance = _moments(sample.totals(_SUMS, Exact(mean)))
@@ -133,7 +134,7 @@ def measure(sample: Sample, wanted: frozenset[str], stats: Statistics[Array], or
     else:
         if not extremes:
             _set_extremes(sample, sample.totals(_ENDS), stats)
-        _set_moments(sample, mean, stats)
+        _set_moments(sample, mean, np.sqrt(variance), sound, stats)
     if "moment" in wanted:
         stats.moment = sample.totals(_SUMS, stats.mean, stats.std, order)["powers"] / stats.n
 
@@ -159,14 +160,19 @@ def _set_extremes(sample: Sample, totals: dict[str, Array], stats: Statistics[Ar
     stats.min, stats.max = Exact(anchor, totals["min"]), Exact(anchor, totals["max"])
 
 
-def _set_moments(sample: Sample, guess: Array, stats: Statistics[Array]) -> None:
-    """Measure from a guess at the mean, in units of the range, until the guess is close."""
+def _set_moments(
+    sample: Sample, guess: Array, std: Array, sound: Array, stats: Statistics[Array]
+) -> None:
+    """Measure from a guess at the mean, in units of the range, until the guess is close.
+
+    The guess and its `std` stand if they are `sound` wherever the data varies.
+    """
     extent = stats.max - stats.min
     varies = extent > 0
     center = Exact(np.fmax(np.fmin(guess, stats.max.value), stats.min.value))
     unit = np.where(varies & ((extent > 1e100) | (extent < 1e-100)), extent, 1.0)
-    std = 0.0 * extent
-    for _ in range(3 if varies.any() else 0):
+    std = np.where(varies, std, 0.0 * extent)
+    for _ in range(3 if (varies & ~sound).any() else 0):
         totals = sample.totals(_SUMS, center, None if (unit == 1).all() else unit)
         shift, variance = _moments(totals)
         center = two_sum(center.anchor, center.distance + shift * unit)

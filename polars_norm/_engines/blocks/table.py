@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
 from polars_norm._engines.columns import Schema, by_dtype, get_columns
-from polars_norm._engines.dtypes import is_narrow, is_wide, split
+from polars_norm._engines.dtypes import is_narrow, is_wide, result_dtype, split
 from polars_norm._math.exact import EXACT_INTEGERS, Exact, rounded
 from polars_norm._math.operands import PIECE, Array
 
@@ -100,6 +100,24 @@ def map_blocks(work: Callable[[Block], R], frame: pl.DataFrame, chosen: Schema) 
         return work(Block([names[i] for i in places], places, column))
 
     return in_threads(read, batches, len(names) * frame.height)
+
+
+def map_rows(work: Callable[[Block], Array], columns: Sequence[pl.Series]) -> list[pl.Series]:
+    """Return the columns with each row replaced. The blocks have a row for each row of these."""
+    names, rows = [column.name for column in columns], len(columns[0])
+
+    def read(part: slice) -> list[pl.Series]:
+        count = part.stop - part.start
+        own = columns if count == rows else [x.slice(part.start, count) for x in columns]
+        block = Block(names[:1] * count, range(count), stacked(own), interleaved=True)
+        return cut_up(block.like(work(block)), names)
+
+    length = max(2 * CHUNK // len(columns), PIECE // 4)
+    parts = in_threads(read, slices(rows, length), rows * len(columns))
+    chunks = zip(*parts or [list(columns)], strict=True)
+    results = parts[0] if len(parts) == 1 else map(pl.concat, chunks)
+    pairs = zip(results, (result_dtype(column.dtype) for column in columns), strict=True)
+    return [y if y.dtype == dtype else y.cast(dtype) for y, dtype in pairs]
 
 
 def block_of(column: pl.Series) -> Block:

@@ -64,5 +64,4 @@ def _extremes(x: Exact[Array], spans: Spans) -> tuple[Exact[Array], Exact[Array]
 
 
 def _scanned(x: Exact[Array], spans: Spans) -> tuple[Array, Array]:
-    laid = pack(cut(x, spans.arms.lay))
-    return spans.arms.reduce(np.minimum, laid.copy()), spans.arms.reduce(np.maximum, laid)
+    return spans.arms.extremes(pack(cut(x, spans.arms.lay)))

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from polars_norm._engines.windows.scans import Arms, Spans, scan
-from polars_norm._math.exact import Exact, cut
+from polars_norm._math.exact import Exact, cut, pack
 from polars_norm._math.operands import Array, is_zero, plus
 
 Moments: TypeAlias = tuple[Exact[Array], Array]
@@ -59,6 +59,10 @@ def measure(x: Exact[Array], spans: Spans, decay: Decay | None) -> Moments:
     tiny = ((abs(laid.anchor) < 1e-120) & (laid.anchor != 0)).any()
     if decay is None and not tiny and not std[~sound].any():
         return mean, std
+    if decay is not None:  # a window that is still flat has nothing to fade
+        low, high = arms.extremes(pack(laid))
+        if (sound := sound | (low == high)).all():
+            return mean, std
     careful, spread = _pooled(laid, arms, decay)
     anchor = np.where(sound, mean.anchor, careful.anchor)
     distance = np.where(sound, mean.distance, careful.distance)

@@ -122,6 +122,9 @@ class Arms:
         total: Array = how(left, right, out=left)
         return total
 
+    def extremes(self, laid: Array) -> tuple[Array, Array]:
+        return self.reduce(np.minimum, laid.copy()), self.reduce(np.maximum, laid.copy())
+
 
 def _alike(reach: Array) -> Iterator[Array]:
     """Yield the arms of about one length. A few short ones are cheaper as padding."""
