@@ -6,9 +6,10 @@ from unittest import mock
 import polars as pl
 import pytest
 from surfaces import call
+from thresholds import LONG, lowered
 
 import polars_norm as pn
-from polars_norm._engines.blocks import quantiles, sums
+from polars_norm._engines.blocks import quantiles, sums, threads
 from polars_norm._engines.links import in_float32
 from polars_norm._math.exact import Exact
 from polars_norm._parameters import serving
@@ -47,3 +48,15 @@ def test_a_plain_fit_serves_records_without_numpy_and_float32_as_it_is(method, m
 
 def test_a_location_less_a_spread_is_a_location():
     assert (Exact(1e20, 5.0) - 2.0) - Exact(1e20) == 3
+
+
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+def test_a_callback_never_waits_for_the_pool(engine, monkeypatch):
+    """The pool's work needs Polars' threads, which may all be in callbacks."""
+    df = pl.DataFrame({"v": [[1, None, k] for k in range(20)], "x": range(20), "y": 1})
+    monkeypatch.setattr(threads, "_pool", mock.Mock(side_effect=AssertionError))
+    with lowered(LONG):
+        plan = df.lazy().norm.rolling(pn.ZScore(), 3).select(pl.col("v").norm.zscore(), "x", "y")
+        assert plan.collect(engine=engine).shape == df.shape
+        with pytest.raises(AssertionError):
+            df.norm.rolling(pn.ZScore(), 3)

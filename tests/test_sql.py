@@ -23,7 +23,8 @@ DATA = pl.DataFrame(
 ).with_row_index("id")
 CHAINS = [[entry.method] for entry in ENTRIES if entry.method.name != "quantile"] + [
     [pn.Log(offset=1), pn.ZScore(), pn.Squash()],
-    [pn.Robust(spread="mad"), pn.Clip(bounds=(-1, 2)), pn.ZScore(), pn.YeoJohnson()],
+    [pn.Robust(spread="mad"), pn.YeoJohnson(), pn.ZScore()],
+    [pn.ZScore(), pn.Clip(bounds=(-1, 2)), pn.MaxAbs()],
     [pn.MinMax(feature_range=(0.1, 0.9)), pn.Logit(), pn.Asinh()],
 ]
 dialects = pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])

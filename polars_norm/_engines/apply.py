@@ -44,15 +44,15 @@ def on_frame(
 ) -> list[pl.Series]:
     """Apply chains to plain columns. `numbers` has the group of each row."""
     methods = (link.method for job in jobs for link in job.links)
-    if jobs and suits_polars(methods, frame.get_column(jobs[0].inputs[0])):
+    if jobs and suits_polars(methods, frame.get_column(jobs[0].inputs[0]), numbers is not None):
         return with_polars(frame, jobs, numbers, inverse)
     return [y for job in jobs for y in _with_numpy(frame, job, numbers, inverse)]
 
 
-def suits_polars(methods: Iterable[Method], column: pl.Series) -> bool:
+def suits_polars(methods: Iterable[Method], column: pl.Series, grouped: bool) -> bool:
     """Whether to leave the arithmetic to Polars: it is quicker where that is light and long."""
-    long = column.len() > _SHORT * min(column.n_chunks(), _STREAMED // _SHORT)
-    return long and _is_light(methods)
+    least = _STREAMED if grouped else min(_SHORT * column.n_chunks(), _STREAMED)
+    return column.len() > least and _is_light(methods)
 
 
 def _is_light(methods: Iterable[Method]) -> bool:

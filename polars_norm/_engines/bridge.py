@@ -11,6 +11,7 @@ import polars.selectors as cs
 
 from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.table import to_lists
+from polars_norm._engines.blocks.threads import in_this_thread
 from polars_norm._engines.columns import Schema, frame_of, schema_of, unused_prefix
 
 Compute: TypeAlias = Callable[[list[pl.Series], Groups], pl.Series]
@@ -87,11 +88,12 @@ def expression(inputs: Sequence[pl.Expr], compute: Compute, dtype: pl.DataType) 
 
 
 def _in_a_plan(run: Callable[[pl.Series], pl.Series]) -> Callable[[pl.Series], pl.Series]:
-    """Raise an error about the values as a native plan would."""
+    """Leave the threads to Polars, and raise an error about the values as a native plan would."""
 
     def callback(rows: pl.Series) -> pl.Series:
         try:
-            return run(rows)
+            with in_this_thread():
+                return run(rows)
         except ValueError as error:
             raise pl.exceptions.InvalidOperationError(str(error)) from error
 

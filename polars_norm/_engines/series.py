@@ -20,7 +20,7 @@ def transform(column: pl.Series, method: Method) -> pl.Series | None:
         return None
     p = method._prepared(method._parameters(reductions.as_statistics(found)))
     link = Link(method, [column.name], p)
-    if apply.suits_polars([method], column):
+    if apply.suits_polars([method], column, grouped=False):
         job = apply.Job([link], ["x"], [column.name])
         return apply.with_polars(column.to_frame("x"), [job], None, False)[0]
     block = block_of(column)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -16,6 +17,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 CHUNK = 2**17
 """How many values are read at a time, so that a second pass over them finds them in the cache."""
+
+_alone = ContextVar("alone", default=False)
+"""Whether this thread must not wait for the pool, as those of the pool itself must not."""
 
 # Once it has freed a block this large, glibc stops returning each piece's intermediates to the
 # system, from which they would come back as page faults. The block is never touched.
@@ -30,15 +34,25 @@ def in_threads(work: Callable[[T], R], items: Sequence[T], values: int) -> list[
             np.setbufsize(1024)  # NumPy copies rows that are shorter; `errstate` resets this
             return list(map(work, some))
 
-    if len(items) < 2 or values < 4 * CHUNK or threading.current_thread().name.startswith(__name__):
+    if len(items) < 2 or values < 4 * CHUNK or _alone.get():
         return quietly(items)
     return [result for (result,) in _pool(os.getpid()).map(quietly, zip(items))]
+
+
+@contextmanager
+def in_this_thread() -> Iterator[None]:
+    """Keep work out of the pool. A thread of Polars that waited for it could deadlock the query."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Return the pool of a process. A fork needs its own, since it inherits no threads."""
-    return ThreadPoolExecutor(pl.thread_pool_size(), __name__)
+    return ThreadPoolExecutor(pl.thread_pool_size(), __name__, _alone.set, (True,))
 
 
 def slices(total: int, length: int) -> list[slice]:
