@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -33,7 +34,6 @@ from polars_norm._math.operands import (
     Array,
     V,
     between,
-    branch,
     is_finite,
     let,
     sqrt,
@@ -45,6 +45,8 @@ from polars_norm._methods.base import Selection
 
 Fold: TypeAlias = Callable[[str, Callable[[V], V]], V]
 """Takes "sum" or "max", and a function of an element, and reduces each vector."""
+_SAFE = 1e-100, 1e100
+"""The lengths whose squares have lost nothing."""
 _BOOST = 2.0**600
 
 
@@ -70,18 +72,20 @@ def unit(frame: Frame, columns: Selection, p: float, suffix: str) -> Frame:
         return _plan(frame, chosen, across, outputs, p)
     if across != chosen:
         return _plan(frame.lazy(), chosen, across, outputs, p).collect()
-
-    def work(block: Block) -> Array:
-        x = block.values.astype(float, copy=False)
-
-        def fold(how: str, f: Callable[[Array], Array]) -> Array:
-            total: Array = getattr(f(x), how)(axis=1, keepdims=True)
-            return total
-
-        return np.asarray(x / _length(fold, fold, p))
-
-    results = map_rows(work, get_columns(frame, list(chosen)))
+    results = map_rows(partial(_of_block, p=p), get_columns(frame, list(chosen)))
     return with_series(frame, map(pl.Series.alias, results, outputs))
+
+
+def _of_block(block: Block, p: float) -> Array:
+    def fold_of(rows: Array) -> Fold[Array]:
+        return lambda how, f: np.asarray(getattr(f(rows), how)(axis=1))
+
+    x = block.values.astype(float, copy=False)
+    known = np.where(np.isnan(x), 0.0, x) if block.column.has_nulls() else x
+    length = _norm(fold_of(known), p, lambda element: element)
+    if (rare := np.flatnonzero(~between(length, *_SAFE))).size:
+        length[rare] = _careful_norm(fold_of(x[rare]), p)
+    return np.asarray(x / length[:, None])
 
 
 def _plan(
@@ -105,25 +109,27 @@ def _plan(
     return data.with_columns(map(pl.Expr.alias, results, outputs)).drop(temp, strict=False)
 
 
-def _length(fold: Fold[V], fold_rarely: Fold[V], p: float) -> V:
+def _length(fold: Fold[pl.Expr], fold_rarely: Fold[pl.Expr], p: float) -> pl.Expr:
+    quick = _norm(fold, p, lambda element: element)
+    return where(between(quick, *_SAFE), quick, _careful_norm(fold_rarely, p))
+
+
+def _norm(fold: Fold[V], p: float, element: Callable[[V], V]) -> V:
+    if p == 2:
+        return sqrt(fold("sum", lambda x: element(x) ** 2))
+    return fold("sum" if p == 1 else "max", lambda x: abs(element(x)))
+
+
+def _careful_norm(fold: Fold[V], p: float) -> V:
     """Return the p-norm of each vector's finite elements, or 1 for a zero vector."""
 
-    def norm(fold: Fold[V], element: Callable[[V], V]) -> V:
-        if p == 2:
-            return sqrt(fold("sum", lambda x: element(x) ** 2))
-        return fold("sum" if p == 1 else "max", lambda x: abs(element(x)))
-
     def boosted(boost: float) -> V:
-        return norm(fold_rarely, lambda x: where(is_finite(x), x * boost, 0.0)) / boost
-
-    def carefully() -> V:
-        return let(in_range, boosted(1 / _BOOST), boosted(1.0), boosted(_BOOST))
+        return _norm(fold, p, lambda x: where(is_finite(x), x * boost, 0.0)) / boost
 
     def in_range(large: V, usual: V, small: V) -> V:
-        return where(usual > 1e100, large, where(usual > 1e-100, usual, zero_to_one(small)))
+        return where(usual > _SAFE[1], large, where(usual > _SAFE[0], usual, zero_to_one(small)))
 
-    quick = norm(fold, lambda x: x)
-    return branch(between(quick, 1e-100, 1e100), lambda: quick, carefully)
+    return let(in_range, boosted(1 / _BOOST), boosted(1.0), boosted(_BOOST))
 
 
 def _fold_within(x: pl.Expr, namespace: str) -> Fold[pl.Expr]:

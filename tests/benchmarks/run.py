@@ -22,7 +22,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", nargs="?", choices=[*SUITES, "all"], default="targets")
     parser.add_argument("--seed", type=int, default=0, help="for the data and the sample of cells")
-    parser.add_argument("--cells", type=int, default=96, help="the size of the grid's sample")
+    parser.add_argument("--cells", type=int, default=240, help="the size of the grid's sample")
     parser.add_argument("--match", default="", help="run only workloads whose label has this text")
     args = parser.parse_args()
     for name in SUITES if args.suite == "all" else [args.suite]:
