@@ -13,6 +13,8 @@ import numpy as np
 import polars as pl
 
 from polars_norm._engines.aggregates import WIDE, has_sound_moments, has_sound_range
+from polars_norm._engines.blocks import sums
+from polars_norm._engines.blocks.groups import Groups
 from polars_norm._engines.blocks.table import IN_NUMPY
 from polars_norm._engines.blocks.threads import CHUNK, in_threads
 from polars_norm._engines.columns import Schema, get_columns
@@ -22,6 +24,7 @@ from polars_norm._methods import Estimator
 from polars_norm._methods.statistics import (
     EXTREMES,
     LOCATIONS,
+    MERGEABLE,
     MOMENTS,
     NATIVE,
     QUANTILES,
@@ -41,13 +44,16 @@ def of_frame(
     sorts = not wanted <= MOMENTS | EXTREMES
     if len(chosen) > WIDE or not wanted <= NATIVE or (sorts and frame.height < PIECE // 8):
         return None
-    columns = get_columns(frame, list(chosen))
-    if frame.height > 8 * CHUNK and not sorts and all(map(_is_array, columns)):
-        return None  # NumPy takes all statistics in one read
-    found = in_threads(lambda x: _reduced(x, method, wanted), columns, frame.height * len(columns))
+    columns, long = get_columns(frame, list(chosen)), frame.height > 8 * CHUNK
+    whole = Groups.of([], frame.height) if long and wanted <= MERGEABLE else None
+
+    def work(x: pl.Series) -> Numbers | None:
+        return (whole and _summed(x, whole, wanted)) or _reduced(x, method, wanted)
+
+    found = in_threads(work, columns, frame.height * len(columns))
     if len(rows := [row for row in found if row]) < len(found):
         return None
-    cells = np.array([[*row.values()] for row in rows]).T[:, :, None]
+    cells = np.array([[row[name] for row in rows] for name in rows[0]])[:, :, None]
     return as_statistics(dict(zip(rows[0], cells, strict=True)))
 
 
@@ -65,8 +71,12 @@ def as_statistics(found: Mapping[str, float | Array]) -> Statistics[Array]:
     return stats
 
 
-def _is_array(column: pl.Series) -> bool:
-    return column.dtype == pl.Float64 and column.n_chunks() == 1 and not column.has_nulls()
+def _summed(x: pl.Series, whole: Groups, wanted: frozenset[str]) -> Numbers | None:
+    """Polars reads a column again for each statistic. NumPy reads one that is an array once."""
+    if x.dtype != pl.Float64 or x.n_chunks() > 1 or x.has_nulls():
+        return None
+    found = sums.quick(sums.Sample(x.to_numpy()[None], whole), wanted)
+    return found if "min" not in found or has_sound_range(found["min"], found["max"]) else None
 
 
 def _reduced(x: pl.Series, method: Estimator, wanted: frozenset[str]) -> Numbers | None:

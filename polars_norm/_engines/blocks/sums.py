@@ -118,13 +118,13 @@ def _blank(x: Array, usable: Array, filler: float) -> Array:
 def measure(sample: Sample, wanted: frozenset[str], stats: Statistics[Array], order: int) -> None:
     """Set `n`, and the moments and extremes that are wanted. Flat data always gets extremes."""
     moments, extremes = not wanted.isdisjoint(MOMENTS), not wanted.isdisjoint(EXTREMES)
-    quick = sample.totals(_SUMS * moments + _ENDS * extremes)
-    stats.n = quick["n"]
+    totals = sample.totals(_SUMS * moments + _ENDS * extremes)
+    stats.n = totals["n"]
     if extremes:
-        _set_extremes(sample, quick, stats)
+        _set_extremes(sample, totals, stats)
     if not moments:
         return
-    mean, variance = _moments(quick)
+    mean, variance = _moments(totals)
     sound = _is_sound(mean, variance, stats.n, _CANCELS)
     if sound.all():
         stats.mean, stats.std = Exact(constant(0.0, mean), mean), np.sqrt(variance)
@@ -137,6 +137,18 @@ def measure(sample: Sample, wanted: frozenset[str], stats: Statistics[Array], or
         _set_moments(sample, mean, np.sqrt(variance), sound, stats)
     if "moment" in wanted:
         stats.moment = sample.totals(_SUMS, stats.mean, stats.std, order)["powers"] / stats.n
+
+
+def quick(sample: Sample, wanted: frozenset[str]) -> dict[str, float]:
+    """Return the quick pass of one column without groups, or nothing if its moments cancel."""
+    moments, extremes = not wanted.isdisjoint(MOMENTS), not wanted.isdisjoint(EXTREMES)
+    totals = sample.totals(_SUMS * moments + _ENDS * extremes)
+    if moments:
+        mean, variance = _moments(totals)
+        if not (totals["n"] and _is_sound(mean, variance, totals["n"], _CANCELS)):
+            return {}
+        totals |= {"mean": mean, "std": np.sqrt(variance)}
+    return {name: x.item() for name, x in totals.items() if name not in _SUMS}
 
 
 def _moments(totals: dict[str, Array]) -> tuple[Array, Array]:
