@@ -19,7 +19,7 @@ from polars_norm._math.operands import (
     Array,
     is_large,
 )
-from polars_norm._methods import Method
+from polars_norm._methods import Fixed, Method
 from polars_norm._methods.statistics import NATIVE
 
 Spread: TypeAlias = Callable[[Array, slice], Array]
@@ -56,7 +56,8 @@ def suits_polars(methods: Iterable[Method], column: pl.Series, grouped: bool) ->
 
 
 def _is_light(methods: Iterable[Method]) -> bool:
-    return all(NATIVE.issuperset(method._statistics) for method in methods)
+    """Whether the formulas take only a few operations, and no function such as a logarithm."""
+    return all(NATIVE.issuperset(m._statistics) and not isinstance(m, Fixed) for m in methods)
 
 
 def with_polars(

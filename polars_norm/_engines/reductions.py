@@ -50,7 +50,8 @@ def of_frame(
     def work(x: pl.Series) -> Numbers | None:
         return (whole and _summed(x, whole, wanted)) or _reduced(x, method, wanted)
 
-    found = in_threads(work, columns, frame.height * len(columns))
+    size = frame.height * len(columns)
+    found = in_threads(work, columns, size // 8 if wanted == EXTREMES else size)  # less work each
     if len(rows := [row for row in found if row]) < len(found):
         return None
     cells = np.array([[row[name] for row in rows] for name in rows[0]])[:, :, None]
