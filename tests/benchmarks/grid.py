@@ -222,7 +222,8 @@ def main(seed, match, count):
         ratios = np.array([result[0] for result in own])
         if not ratios.size:
             return "no rival"
-        return f"{np.exp(np.log(ratios).mean()):.2f}× ({ratios.min():.2f}×, {ratios.size} cells)"
+        cells = f"{ratios.size} cell{'s' * (ratios.size > 1)}"
+        return f"{np.exp(np.log(ratios).mean()):.2f}× ({ratios.min():.2f}×, {cells})"
 
     rows = [[surface, summary(surface, False), summary(surface, True)] for surface in SURFACES]
     print(
