@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_norm._engines.blocks.table import Block, cut_up, map_blocks
 from polars_norm._engines.blocks.threads import CHUNK, in_threads, slices
-from polars_norm._engines.columns import col, schema_of, unused_prefix
+from polars_norm._engines.columns import col, schema_of
 from polars_norm._engines.dtypes import is_narrow, is_wide
 from polars_norm._engines.links import Link, in_float32, needs_rest, on_array, on_expression
 from polars_norm._math.exact import rounded
@@ -44,14 +44,14 @@ def on_frame(
 ) -> list[pl.Series]:
     """Apply chains to plain columns. `numbers` has the group of each row."""
     methods = (link.method for job in jobs for link in job.links)
-    if jobs and suits_polars(methods, frame.get_column(jobs[0].inputs[0]), numbers is not None):
-        return with_polars(frame, jobs, numbers, inverse)
+    if jobs and numbers is None and suits_polars(methods, frame.get_column(jobs[0].inputs[0])):
+        return with_polars(frame, jobs, inverse)
     return [y for job in jobs for y in _with_numpy(frame, job, numbers, inverse)]
 
 
-def suits_polars(methods: Iterable[Method], column: pl.Series, grouped: bool) -> bool:
+def suits_polars(methods: Iterable[Method], column: pl.Series) -> bool:
     """Whether to leave the arithmetic to Polars: it is quicker where that is light and long."""
-    least = _STREAMED if grouped else min(_SHORT * column.n_chunks(), _STREAMED)
+    least = min(_SHORT * column.n_chunks(), _STREAMED)
     return column.len() > least and _is_light(methods)
 
 
@@ -60,20 +60,15 @@ def _is_light(methods: Iterable[Method]) -> bool:
     return all(NATIVE.issuperset(m._statistics) and not isinstance(m, Fixed) for m in methods)
 
 
-def with_polars(
-    frame: pl.DataFrame, jobs: Iterable[Job], numbers: pl.Series | None, inverse: bool
-) -> list[pl.Series]:
+def with_polars(frame: pl.DataFrame, jobs: Iterable[Job], inverse: bool) -> list[pl.Series]:
     schema, results = schema_of(frame), []
-    temp = unused_prefix(schema)
-    group = None if numbers is None else pl.col(temp)
     for links, inputs, outputs in jobs:
         for name, output, *own in zip(inputs, outputs, *map(Link.each, links), strict=True):
-            y = on_expression(own, col(name), schema[name], group, inverse)
+            y = on_expression(own, col(name), schema[name], None, inverse)
             results.append(y.alias(output))
-    data = frame if numbers is None else frame.hstack([numbers.alias(temp)])
     if frame.height > _STREAMED:
-        return data.lazy().select(results).collect(engine="streaming").get_columns()
-    return data.select(results).get_columns()
+        return frame.lazy().select(results).collect(engine="streaming").get_columns()
+    return frame.select(results).get_columns()
 
 
 def _with_numpy(

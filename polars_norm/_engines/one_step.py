@@ -116,9 +116,8 @@ def _transformed(
         links, _, own = job(block)
         return cut_up(apply.on_block(links, block, groups.spread if by else None, False), own)
 
-    if apply.suits_polars([method], frame[names[0]], bool(by)):
-        numbers = pl.Series(groups.numbers).cast(pl.UInt32) if by else None
-        found = apply.with_polars(frame, map_blocks(job, frame, chosen), numbers, False)
+    if not by and apply.suits_polars([method], frame[names[0]]):
+        found = apply.with_polars(frame, map_blocks(job, frame, chosen), False)
     else:
         found = [y for part in map_blocks(work, frame, chosen) for y in part]
     return in_order(found, outputs)

@@ -24,8 +24,7 @@ from polars_norm._methods import Method
 def scale(columns: Sequence[pl.Series], sizes: Array, method: Method) -> list[pl.Series]:
     """Scale runs of these sizes, none of them 0, in pieces of whole runs."""
     edges = np.append(0, sizes.cumsum())
-    length = CHUNK * (8 if all(x.dtype == pl.Float64 for x in columns) else 2)
-    firsts = edges.searchsorted(np.arange(0, edges[-1], length))
+    firsts = edges.searchsorted(np.arange(0, edges[-1], 2 * CHUNK))
     pieces = list(pairwise(np.unique(np.append(firsts, sizes.size)).tolist()))
 
     def piece(column: pl.Series, first: int, last: int) -> Array:
@@ -36,8 +35,6 @@ def scale(columns: Sequence[pl.Series], sizes: Array, method: Method) -> list[pl
         return _scaled(block, groups, method).ravel()
 
     def whole(column: pl.Series) -> pl.Series:
-        if len(pieces) == 1:
-            return block_of(column).like(piece(column, *pieces[0]))
         y = np.empty(len(column), np.float32 if is_narrow(column.dtype) else float)
 
         def work(ends: tuple[int, int]) -> None:

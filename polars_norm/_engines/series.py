@@ -20,9 +20,9 @@ def transform(column: pl.Series, method: Method) -> pl.Series | None:
         return None
     p = method._prepared(method._parameters(reductions.as_statistics(found)))
     link = Link(method, [column.name], p)
-    if apply.suits_polars([method], column, grouped=False):
+    if apply.suits_polars([method], column):
         job = apply.Job([link], ["x"], [column.name])
-        return apply.with_polars(column.to_frame("x"), [job], None, False)[0]
+        return apply.with_polars(column.to_frame("x"), [job], False)[0]
     block = block_of(column)
     with np.errstate(all="ignore"):
         y = run(link, Exact(block.values.astype(float, copy=False)), None, False)

@@ -12,7 +12,6 @@ from polars_norm._math.operands import (
     V,
     between,
     constant,
-    is_large,
     is_zero,
     keep,
     minus,
@@ -70,11 +69,7 @@ class Exact(Generic[V]):
         """Return `(self - center) / scale`. `exactly` asks for 1 where the two sides are equal."""
         if isinstance(scale, float | np.float32) and (exactly or float(scale) < 1e-290):
             return true_divide(self - center, scale)
-        distance = self - center
-        if distance is self.anchor or not (is_zero(self.distance) and is_large(distance)):
-            return distance / scale
-        distance /= scale  # it is a new array, and fresh memory costs more than the division
-        return distance
+        return (self - center) / scale
 
 
 def noise_of(extent: V, size: V) -> V:

@@ -32,10 +32,9 @@ class Piece(NamedTuple):
         return part if self.order is None else gather(part, self.order)
 
     def reduce(self, how: np.ufunc, x: Array) -> Array:
-        if self.starts.size > 1 and len(x) == 1:  # only in one dimension is the GIL released
-            return how.reduceat(x[0], self.starts)[None]
-        if self.starts.size > 1:
-            return how.reduceat(x, self.starts, axis=1)
+        if self.starts.size > 1:  # only in one dimension does NumPy release the GIL
+            starts = self.starts + x.shape[1] * np.arange(len(x))[:, None]
+            return how.reduceat(x.ravel(), starts.ravel()).reshape(starts.shape)
         if how is np.add and x.dtype == float:
             total: Array = np.einsum("ij->i", x)
         else:
@@ -45,7 +44,9 @@ class Piece(NamedTuple):
     def dot(self, x: Array, y: Array) -> Array:
         if self.starts.size > 1:
             return self.reduce(np.add, x * y)
-        return _row_dots(x, y)[:, None]
+        # `einsum` releases the GIL and, unlike `dot`, starts no BLAS threads.
+        total: Array = np.einsum("ij,ij->i", x, y)[:, None]
+        return total
 
     def spread(self, cells: Array) -> Array:
         """Return each group's value on its rows."""
@@ -90,8 +91,6 @@ class Groups:
         heads = None
         if rows > CHUNK and lie_in_runs(keys):  # hash one row per run
             heads = _run_starts(plain)
-            if plain[heads].is_unique().all():
-                return cls(np.diff(heads, append=rows), frame_of(key[heads] for key in keys))
         numbers, firsts = _numbered(plain if heads is None else plain[heads])
         firsts = firsts if heads is None else heads[firsts]
         distinct = frame_of(key[firsts] for key in keys)
@@ -171,18 +170,6 @@ class Groups:
         sizes = counts[present]
         order = _stable_order(numbers, self.count)
         return Piece(rows, order, present, sizes.cumsum() - sizes, sizes)
-
-
-def _row_dots(x: Array, y: Array) -> Array:
-    """BLAS is three times as fast as `einsum`. On short rows it starts no threads of its own."""
-    length = x.shape[1]
-    if length < 32 or x.strides[1] != x.itemsize:
-        return np.asarray(np.einsum("ij,ij->i", x, y))
-    if length < 8192:
-        return np.asarray(np.vecdot(x, y))
-    whole, shape = length // 128 * 128, (len(x), -1, 128)
-    parts = np.vecdot(x[:, :whole].reshape(shape), y[:, :whole].reshape(shape))
-    return np.asarray(parts.sum(axis=1) + np.vecdot(x[:, whole:], y[:, whole:]))
 
 
 def gather(x: Array, order: Array) -> Array:

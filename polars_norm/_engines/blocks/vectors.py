@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_norm._engines.blocks.table import Block, to_lists
 from polars_norm._engines.columns import Element, numbered_names
-from polars_norm._engines.dtypes import inner_of, is_vector
+from polars_norm._engines.dtypes import is_vector
 from polars_norm._math.operands import Array
 
 DENSE = 16
@@ -31,10 +31,7 @@ class Vectors:
         self._levels: list[pl.Series] = []
         while is_vector(flat.dtype):
             self._levels.append(flat)
-            if _is_full(flat) and not is_vector(inner_of(flat.dtype)):  # which plans no query
-                flat = flat.reshape((-1,))
-            else:
-                flat = flat.explode(empty_as_null=False, keep_nulls=False)
+            flat = flat.explode(empty_as_null=False, keep_nulls=False)
         self.flat = flat.cast(pl.Float64) if flat.dtype == pl.Null else flat
 
     @cached_property
@@ -93,12 +90,6 @@ class Vectors:
                 places = pl.when(present).then(present.cum_sum() - 1)
                 y = y.gather(level.to_frame().select(places).to_series())
         return y.alias(name)
-
-
-def _is_full(vectors: pl.Series) -> bool:
-    """Whether these are arrays with some numbers, and none is null."""
-    dtype = vectors.dtype
-    return isinstance(dtype, pl.Array) and dtype.size * len(vectors) > 0 and not vectors.has_nulls()
 
 
 def _lengths(vectors: pl.Series) -> Array:
