@@ -20,7 +20,7 @@ from polars_norm._engines.columns import (
     unused_prefix,
     with_series,
 )
-from polars_norm._engines.links import on_expression
+from polars_norm._engines.links import Link, on_expression
 from polars_norm._math.operands import alarm, keep
 from polars_norm._parameters import keys
 from polars_norm._parameters.model import Model
@@ -127,12 +127,12 @@ class _Plan:
         alone = not (self.policy.fallbacks or self.policy.null)  # so no row is left but by error
         number = None if group is None else group.fill_null(0)
         for places, links in fit.chains([task.fitted[i] for i in open_places]):
-            for row, place in enumerate(open_places[i] for i in places):
+            for i, *own in zip(places, *map(Link.each, links), strict=True):
+                place = open_places[i]
                 name, left = task.inputs[place], self.left[task.inputs[place]]
                 has = _covered(fit, task.fitted[place], group)
                 mine = has if left is None else left if has is None else left & has
                 x = col(name) if mine is None or alone else keep(mine, col(name))
-                own = [link.only([row]) for link in links]
                 scale = partial(
                     on_expression,
                     own,

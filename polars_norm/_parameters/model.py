@@ -227,10 +227,10 @@ class Model:
 
     def chains(self, columns: Sequence[str]) -> list[Chain]:
         """Group the columns by the steps that they go through."""
-        return self._all_chains if columns == self.columns else self._chains(columns)
+        return self.all_chains if columns == self.columns else self._chains(columns)
 
     @cached_property
-    def _all_chains(self) -> list[Chain]:
+    def all_chains(self) -> list[Chain]:
         return self._chains(self.columns)
 
     def _chains(self, columns: Sequence[str]) -> list[Chain]:

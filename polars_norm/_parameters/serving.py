@@ -17,7 +17,7 @@ from polars_norm._engines.links import in_float32, on_array
 from polars_norm._math.exact import Exact
 from polars_norm._math.operands import Array, is_large
 from polars_norm._methods import Affine
-from polars_norm._parameters.model import Chain, Model
+from polars_norm._parameters.model import Model
 
 OnFrame: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 Record: TypeAlias = dict[str, Any]
@@ -45,7 +45,7 @@ class Server:
         rows = np.atleast_2d(data)
         result = np.empty_like(rows, dtype=np.float32 if kind in "ef" else np.float64)
 
-        chain, *others = self._chains
+        chain, *others = self.model.all_chains
         narrow = kind == "f" and is_large(rows) and not others and in_float32(chain.links, inverse)
 
         def work(batch: slice) -> None:
@@ -102,7 +102,7 @@ class Server:
         return result
 
     def _run(self, x: Array, group: slice | None, inverse: bool) -> Array:
-        chains = self._chains
+        chains = self.model.all_chains
         pick = None if group is None else lambda cells: cells[:, group]
         if len(chains) == 1 and self._quiet:
             y = on_array(chains[0].links, Exact(x), pick, inverse)
@@ -149,16 +149,12 @@ class Server:
         return [kind if kind in (str, int, bool, date) else None for kind in types]
 
     @cached_property
-    def _chains(self) -> list[Chain]:
-        return self.model.chains(self.columns)
-
-    @cached_property
     def _lines(self) -> list[tuple[str, float, float, float]]:
         """Each column's `center`, `scale` and `offset`, if these say all that the fit does."""
         if self.by or not self._complete:
             return []
         lines = []
-        for _, (link, *later) in self._chains:
+        for _, (link, *later) in self.model.all_chains:
             for method, (name,), p, _, _ in link.each():
                 if later or not (isinstance(method, Affine) and method._is_plain(p)):
                     return []

@@ -66,10 +66,8 @@ def _by_kind(data: Frame, model: Model, task: Task, policy: Policy) -> Frame:
 def _elements(model: Model, policy: Policy, source: str) -> list[str]:
     """Return the fitted columns for a vector: one for each position, or one for them all."""
     columns = model.sources[source]
-    if [getattr(name, "position", None) for name in columns] not in (
-        [None],
-        [*range(len(columns))],
-    ):
+    positions = [getattr(name, "position", None) for name in columns]
+    if positions not in ([None], [*range(len(columns))]):
         raise ValueError(f"the fit lacks some positions of column `{source}`; keep all of its rows")
     if any(fallback.sources[source] != columns for fallback in policy.fallbacks):
         raise ValueError(

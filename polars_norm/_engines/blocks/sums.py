@@ -117,12 +117,11 @@ def _blank(x: Array, usable: Array, filler: float) -> Array:
 
 def measure(sample: Sample, wanted: frozenset[str], stats: Statistics[Array], order: int) -> None:
     """Set `n`, and the moments and extremes that are wanted. Flat data always gets extremes."""
-    moments, extremes = not wanted.isdisjoint(MOMENTS), not wanted.isdisjoint(EXTREMES)
-    totals = sample.totals(_SUMS * moments + _ENDS * extremes)
-    stats.n = totals["n"]
+    totals = _first_pass(sample, wanted)
+    stats.n, extremes = totals["n"], "min" in totals
     if extremes:
         _set_extremes(sample, totals, stats)
-    if not moments:
+    if "sum" not in totals:
         return
     mean, variance = _moments(totals)
     sound = _is_sound(mean, variance, stats.n, _CANCELS)
@@ -141,14 +140,18 @@ def measure(sample: Sample, wanted: frozenset[str], stats: Statistics[Array], or
 
 def quick(sample: Sample, wanted: frozenset[str]) -> dict[str, float]:
     """Return the quick pass of one column without groups, or nothing if its moments cancel."""
-    moments, extremes = not wanted.isdisjoint(MOMENTS), not wanted.isdisjoint(EXTREMES)
-    totals = sample.totals(_SUMS * moments + _ENDS * extremes)
-    if moments:
+    totals = _first_pass(sample, wanted)
+    if "sum" in totals:
         mean, variance = _moments(totals)
         if not (totals["n"] and _is_sound(mean, variance, totals["n"], _CANCELS)):
             return {}
         totals |= {"mean": mean, "std": np.sqrt(variance)}
     return {name: x.item() for name, x in totals.items() if name not in _SUMS}
+
+
+def _first_pass(sample: Sample, wanted: frozenset[str]) -> dict[str, Array]:
+    moments, extremes = not wanted.isdisjoint(MOMENTS), not wanted.isdisjoint(EXTREMES)
+    return sample.totals(_SUMS * moments + _ENDS * extremes)
 
 
 def _moments(totals: dict[str, Array]) -> tuple[Array, Array]:

@@ -60,7 +60,7 @@ def measure(x: Exact[Array], spans: Spans, decay: Decay | None) -> Moments:
     if decay is None and not tiny and not std[~sound].any():
         return mean, std
     if decay is not None:  # a window that is still flat has nothing to fade
-        low, high = arms.extremes(pack(laid))
+        low, high = arms.extremes(pack(laid).copy())
         if (sound := sound | (low == high)).all():
             return mean, std
     careful, spread = _pooled(laid, arms, decay)

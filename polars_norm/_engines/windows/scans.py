@@ -123,7 +123,8 @@ class Arms:
         return total
 
     def extremes(self, laid: Array) -> tuple[Array, Array]:
-        return self.reduce(np.minimum, laid.copy()), self.reduce(np.maximum, laid.copy())
+        """Return the least and the most of each window. This overwrites the layout."""
+        return self.reduce(np.minimum, laid.copy()), self.reduce(np.maximum, laid)
 
 
 def _alike(reach: Array) -> Iterator[Array]:
